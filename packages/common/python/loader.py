@@ -26,6 +26,14 @@ class Problem:
     remedy: str
 
 
+CPU_BUILD = Problem(
+    "cpu-build",
+    "it was built without CUDA",
+    "Install it again with FRAZIL_CUDA=wheels in the environment, the extra `cuda13` and pip's "
+    "--force-reinstall --no-cache-dir; under Nix, set cudaSupport.",
+)
+
+
 def build_info(native: ModuleType) -> dict[str, Any]:
     """What CMake recorded about a native module; see `frazil_add_module`."""
     return json.loads(native.build_info)
@@ -52,6 +60,15 @@ def load_library(name: str, info: dict[str, Any]) -> str:
             path = soname
     ctypes.CDLL(path)
     return path
+
+
+def library_problem(name: str, major: str, failure: str) -> Problem:
+    wheel = manifest.component(name)["wheel"][major]
+    return Problem(
+        "missing-library",
+        f"{name} for CUDA {major} did not load: {failure}",
+        f"Install the extra `cuda{major}`, which brings cuda-pathfinder and {wheel}.",
+    )
 
 
 def driver_problem(error: int, message: str, driver: int, major: str) -> Problem | None:
@@ -98,12 +115,7 @@ def gpu_problem(native: ModuleType) -> Problem | None:
     """Starts the driver and loads the libraries, once; None if the GPU is ready."""
     info = build_info(native)
     if not info["cuda"]:
-        return Problem(
-            "cpu-build",
-            "it was built without CUDA",
-            "Install it again with FRAZIL_CUDA=wheels in the environment, the extra `cuda13` and "
-            "pip's --no-cache-dir; under Nix, set cudaSupport.",
-        )
+        return CPU_BUILD
     major = cuda_major(info)
     error, message, driver, _ = native.probe_driver()
     if problem := driver_problem(error, message, driver, major):
@@ -112,12 +124,7 @@ def gpu_problem(native: ModuleType) -> Problem | None:
         try:
             load_library(name, info)
         except OSError as failure:
-            wheel = manifest.component(name)["wheel"][major]
-            return Problem(
-                "missing-library",
-                f"{name} for CUDA {major} did not load: {failure}",
-                f"Install the extra `cuda{major}`, which brings cuda-pathfinder and {wheel}.",
-            )
+            return library_problem(name, major, str(failure))
     return None
 
 

@@ -1,0 +1,89 @@
+"""What is installed, and what happens when it is loaded."""
+
+import json
+import os
+import platform
+import re
+import signal
+import subprocess
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .._common import loader, manifest
+
+PACKAGES = ("chacha", "fft", "tensor")
+_PROBE_SECONDS = 60
+_RELEVANT = re.compile(r"frazil|jax|nvidia-|cuda-pathfinder")
+
+Facts = dict[str, Any]
+
+
+def _probe(*request: Any) -> dict[str, Any]:
+    """The answer of one function of probe.py, or {"error": why there is none}."""
+    command = [sys.executable, "-m", f"{__package__}.probe", json.dumps(request)]
+    # Nix's wrappers extend sys.path inside the script, where a child would not inherit it.
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        child = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=_PROBE_SECONDS, env=environment
+        )
+    except subprocess.TimeoutExpired:
+        return {"error": f"it hung for {_PROBE_SECONDS} s"}
+    if child.returncode < 0:
+        return {"error": f"it killed the process: {signal.strsignal(-child.returncode)}"}
+    if child.returncode or not child.stdout.endswith("}\n"):
+        last_words = child.stderr.strip().rpartition("\n")[2]
+        return {"error": f"it ended the process with status {child.returncode}: {last_words}"}
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def _distributions() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for distribution in metadata.distributions():
+        name = (distribution.name or "").lower().replace("_", "-")
+        if _RELEVANT.match(name):
+            found.setdefault(name, distribution.version)
+    return dict(sorted(found.items()))
+
+
+def _origin(path: str) -> str:
+    if path.startswith("/nix/store/"):
+        return "nix"
+    if {"site-packages", "dist-packages"} & set(Path(path).parts):
+        return "wheel"
+    conda = os.environ.get("CONDA_PREFIX")
+    return "conda" if conda and Path(path).is_relative_to(conda) else "system"
+
+
+def _library(name: str, build: dict[str, Any]) -> dict[str, Any]:
+    library = _probe("library", manifest.libraries([name]), build)
+    if "path" in library:
+        library["origin"] = _origin(library["path"])
+    soname = manifest.component(name)["soname"][loader.cuda_major(build)]
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    candidates = (os.path.join(folder, soname) for folder in folders)
+    library["on_library_path"] = next(filter(os.path.exists, candidates), None)
+    return library
+
+
+def _package(name: str) -> dict[str, Any]:
+    package = _probe("package", name)
+    if build := package.get("build"):
+        package["origin"] = _origin(package["path"])
+        needed = manifest.libraries(build["components"])
+        package["libraries"] = {library: _library(library, build) for library in needed}
+    return package
+
+
+def gather() -> Facts:
+    return {
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "distributions": _distributions(),
+        "kernel_module": os.path.exists("/proc/driver/nvidia/version"),
+        "driver": _probe("driver"),
+        "packages": {name: _package(name) for name in PACKAGES if find_spec(f"frazil.{name}")},
+    }
