@@ -1,0 +1,61 @@
+{
+  description = "GPU extensions for Python: secure random numbers, distributed FFTs and tensors";
+
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-unstable";
+
+  outputs =
+    { self, nixpkgs }:
+    let
+      perSystem =
+        f:
+        nixpkgs.lib.genAttrs [ "aarch64-linux" "x86_64-linux" ] (
+          system:
+          let
+            instance =
+              config:
+              import nixpkgs {
+                inherit config system;
+                overlays = [ self.overlays.default ];
+              };
+          in
+          f {
+            cpu = instance { };
+            # A consumer's allowUnfree does not reach a flake, so CUDA has an instance of its own.
+            cuda = instance {
+              allowUnfree = true;
+              cudaSupport = true;
+            };
+          }
+        );
+    in
+    {
+      overlays.default = import ./nix/overlay.nix;
+
+      packages = perSystem (
+        { cpu, cuda }:
+        {
+          default = cpu.frazil;
+          cuda = cuda.frazil;
+          inherit (cpu.python3Packages)
+            frazil-chacha
+            frazil-fft
+            frazil-tensor
+            frazil-toolkit
+            ;
+          frazil-chacha-cuda = cuda.python3Packages.frazil-chacha;
+          frazil-fft-cuda = cuda.python3Packages.frazil-fft;
+          frazil-tensor-cuda = cuda.python3Packages.frazil-tensor;
+        }
+      );
+
+      devShells = perSystem (
+        { cpu, cuda }:
+        {
+          default = cpu.callPackage ./nix/shell.nix { };
+          cuda = cuda.callPackage ./nix/shell.nix { };
+        }
+      );
+
+      checks = perSystem ({ cpu, ... }: import ./nix/checks.nix cpu);
+    };
+}

@@ -1,0 +1,31 @@
+{
+  buildFrazilExtension,
+  config,
+  cryptography,
+  jax,
+  jaxlib,
+  numpy,
+  pycryptodome,
+  scipy,
+
+  cudaSupport ? config.cudaSupport,
+  withSamples ? true,
+  withTests ? true,
+}:
+buildFrazilExtension {
+  folder = ./.;
+  inherit cudaSupport withSamples withTests;
+
+  build-system = [ jaxlib ]; # XLA's FFI headers
+  dependencies = [
+    jax
+    numpy
+  ];
+
+  # The tests' oracles.
+  nativeCheckInputs = [
+    cryptography
+    pycryptodome
+    scipy
+  ];
+}

@@ -1,0 +1,22 @@
+{
+  buildFrazilExtension,
+  config,
+  jax,
+  jaxlib,
+  numpy,
+
+  cudaSupport ? config.cudaSupport,
+  withSamples ? true,
+  withTests ? true,
+}:
+buildFrazilExtension {
+  folder = ./.;
+  inherit cudaSupport withSamples withTests;
+
+  cudaComponents = [ "cufft" ];
+  build-system = [ jaxlib ]; # XLA's FFI headers
+  dependencies = [
+    jax
+    numpy
+  ];
+}

@@ -1,0 +1,60 @@
+# The functions of nixpkgs' lib that frazil uses. Any other name is an evaluation error.
+let
+  inherit (builtins)
+    elem
+    foldl'
+    stringLength
+    substring
+    ;
+  hasPrefix = prefix: text: substring 0 (stringLength prefix) text == prefix;
+  removePrefix =
+    prefix: text: if hasPrefix prefix text then substring (stringLength prefix) (-1) text else text;
+  getOutput =
+    output: package:
+    if package.outputSpecified or false then package else package.${output} or package.out or package;
+
+  # Here a file set is a path, or a test of a file's absolute name.
+  contains =
+    set: file: if builtins.isPath set then hasPrefix "${toString set}/" "${file}/" else set file;
+  reaches =
+    set: name: type:
+    if type != "directory" then
+      contains set name
+    else
+      let
+        entries = builtins.readDir name;
+      in
+      builtins.any (entry: reaches set "${name}/${entry}" entries.${entry}) (builtins.attrNames entries);
+in
+{
+  inherit (builtins) concatMap concatStringsSep filter;
+  inherit getOutput removePrefix;
+  getLib = getOutput "lib";
+
+  cmakeBool = option: value: "-D${option}:BOOL=${if value then "TRUE" else "FALSE"}";
+  cmakeFeature = option: value: "-D${option}:STRING=${value}";
+  genAttrs = names: f: foldl' (set: name: set // { ${name} = f name; }) { } names;
+  importJSON = file: builtins.fromJSON (builtins.readFile file);
+  importTOML = file: fromTOML (builtins.readFile file);
+  optionalAttrs = wanted: set: if wanted then set else { };
+  optionals = wanted: list: if wanted then list else [ ];
+  optionalString = wanted: text: if wanted then text else "";
+  unique = foldl' (seen: item: if elem item seen then seen else seen ++ [ item ]) [ ];
+
+  licenses.asl20.spdxId = "Apache-2.0";
+  path.removePrefix = base: path: "./${removePrefix "${toString base}/" (toString path)}";
+
+  fileset = {
+    difference =
+      kept: dropped: file:
+      contains kept file && !contains dropped file;
+    unions = sets: file: builtins.any (set: contains set file) sets;
+    toSource =
+      { root, fileset }:
+      builtins.path {
+        name = "source";
+        path = root;
+        filter = reaches fileset;
+      };
+  };
+}
