@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,7 +35,8 @@ class Machine:
         self.site = root / "site-packages"
         self.system = root / "system lib"
         self.wheels = self.site / "nvidia"
-        shutil.copytree(Path(toolkit.__file__).parent, self.site / "frazil/toolkit")
+        (self.site / "frazil").mkdir(parents=True)
+        (self.site / "frazil/toolkit").symlink_to(Path(toolkit.__file__).parent)
         self.gpus(1)
         self.distribution("jax-cuda13-plugin")
 

@@ -22,7 +22,7 @@ TOOLS = (
     "ar as awk basename bash c++ cat cc chmod cp cut dirname env find g++ gcc grep head ld ln ls "
     "make mkdir mktemp mv nm objcopy objdump ranlib readelf rm rmdir sed sh sort strip tail touch "
     "tr uname"
-).split()
+)
 
 
 def link(path: Path, target: Path | str) -> None:
@@ -62,7 +62,7 @@ def main(lab: Path, catch2: Path) -> None:
     python.chmod(0o755)
     link(python.with_name("python3"), "python")
 
-    for tool in TOOLS:
+    for tool in TOOLS.split():
         link(prefixes / "stdenv" / tool, shutil.which(tool, path="/usr/bin:/bin") or tool)
     programs = Path(sysconfig.get_path("scripts"))
     link(prefixes / "cmake/bin", SITE / "cmake/data/bin")

@@ -1,0 +1,110 @@
+# docs/development.md describes every target.
+PYTHON ?= python3
+ifndef FRAZIL_CUDA
+FRAZIL_CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo wheels || echo off)
+endif
+export FRAZIL_CUDA
+
+VENV ?= .venv
+BUILD ?= build
+JAX ?= 0.11 0.12
+PACKAGES := chacha fft tensor
+SUITES := $(PACKAGES:%=packages/%/tests) python/tests tests
+SOURCES := $(shell find CMakeLists.txt pyproject.toml python/src packages -type f \
+  -not -name '*.pyc' -not -path '*/tests/*' -not -path '*/benchmarks/*' -not -path '*/.*')
+NATIVE := $(shell find packages -type f \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \))
+
+# The wheel is built in an environment of its own, which holds the oldest supported jaxlib.
+WORK := $(BUILD)/cuda-$(FRAZIL_CUDA)
+TOOLS := $(WORK)/tools
+IN_TOOLS := PATH="$(abspath $(TOOLS))/bin:$$PATH"
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+EXTRAS := demo$(if $(filter wheels,$(FRAZIL_CUDA)),$(shell echo ,cuda13))
+INSTALLED := $(VENV)/.installed-$(FRAZIL_CUDA)
+
+.PHONY: demo install test test-native test-install test-jax lint check-cuda check-nix check-gpu \
+  wheel wheelhouse clean
+.DELETE_ON_ERROR:
+
+demo: $(INSTALLED)
+	$(VENV)/bin/frazil demo
+
+install: $(INSTALLED)
+
+wheel: $(WORK)/.wheel
+
+# One process a package: each suite sets up JAX's devices in its own way.
+test: $(VENV)/.test-tools
+	@status=0; for suite in $(SUITES); do \
+	  $(VENV)/bin/python -m pytest -q -m "not install" $$suite || status=1; \
+	done; exit $$status
+
+test-native: $(WORK)/.wheel $(BUILD)/catch2
+	$(IN_TOOLS) cmake -S . -B $(WORK)/cmake -DFRAZIL_BUILD_TESTS=ON -DFRAZIL_BUILD_SAMPLES=ON \
+	  -DCatch2_ROOT="$(abspath $(BUILD))/catch2/usr"
+	$(IN_TOOLS) cmake --build $(WORK)/cmake
+	$(IN_TOOLS) ctest --test-dir $(WORK)/cmake --output-on-failure
+
+test-install: $(VENV)/.test-tools
+	$(VENV)/bin/python -m pytest -q -m install tests
+
+test-jax:
+	PYTHON=$(PYTHON) scripts/test-jax $(BUILD)/jax $(JAX)
+
+lint: $(VENV)/.test-tools
+	$(VENV)/bin/python $(PIP_INSTALL) clang-format mypy ruff types-tqdm
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	@$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE)
+
+check-cuda: $(VENV)/.test-tools
+	$(MAKE) FRAZIL_CUDA=wheels wheel
+	scripts/check-cuda $(VENV) $(BUILD)/cuda-wheels
+
+check-nix: $(BUILD)/catch2
+	PYTHON=$(PYTHON) tests/nix/check $(BUILD)
+
+check-gpu:
+	PYTHON=$(PYTHON) scripts/check-gpu
+
+# What `check-gpu` needs and a machine set up for PyTorch and JAX is likely to lack.
+GPU_PYTHON ?= 3.12
+wheelhouse:
+	rm -rf build/wheelhouse
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --constraint constraints.txt \
+	  --python-version $(GPU_PYTHON) --dest build/wheelhouse \
+	  nvidia-cudnn-frontend==1.25.0 cffi cryptography pycparser pycryptodome randomgen
+
+clean:
+	rm -rf $(VENV) $(WORK)
+
+$(TOOLS)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "frazil needs Python 3.11 or later; set PYTHON")'
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/python $(PIP_INSTALL) cmake ninja scikit-build-core
+	$(IN_TOOLS) python scripts/build-requires >$(TOOLS)/requirements.txt
+	$(TOOLS)/bin/python $(PIP_INSTALL) --requirement $(TOOLS)/requirements.txt
+	touch $@
+
+$(WORK)/.wheel: $(TOOLS)/.ready $(SOURCES)
+	rm -rf $(WORK)/dist
+	$(IN_TOOLS) python -m pip wheel --verbose --disable-pip-version-check --no-build-isolation \
+	  --no-deps --config-settings build-dir=$(WORK)/cmake --wheel-dir $(WORK)/dist .
+	touch $@
+
+$(INSTALLED): $(WORK)/.wheel
+	$(PYTHON) -m venv $(VENV)
+	rm -f $(VENV)/.installed-*
+	$(VENV)/bin/python $(PIP_INSTALL) --force-reinstall --no-deps $(WORK)/dist/*.whl
+	$(VENV)/bin/python $(PIP_INSTALL) "$$(echo $(WORK)/dist/*.whl)[$(EXTRAS)]"
+	touch $@
+
+$(VENV)/.test-tools: $(INSTALLED)
+	$(VENV)/bin/python $(PIP_INSTALL) "$$(echo $(WORK)/dist/*.whl)[test]" build scikit-build-core
+	touch $@
+
+# Catch2 3, unless the system has it.
+$(BUILD)/catch2:
+	pkg-config --atleast-version=3 catch2 || scripts/unpack-debian bookworm-backports libcatch2-dev $@
+	mkdir -p $@

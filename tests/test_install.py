@@ -1,0 +1,64 @@
+"""Installs from the committed tree, as users do, and runs the result away from the checkout."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.install
+
+ROOT = Path(__file__).parents[1]
+GIT = f"git+{ROOT.as_uri()}"
+# What is under test is the packaging, so nothing is optimised.
+ENVIRONMENT = {**os.environ, "FRAZIL_CUDA": "off", "SKBUILD_CMAKE_BUILD_TYPE": "MinSizeRel"}
+ENVIRONMENT.pop("PYTHONPATH", None)
+
+
+def run(folder, *command):
+    result = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def install(folder, *requirements):
+    """A fresh environment's bin folder."""
+    venv.create(folder / "venv", with_pip=True)
+    run(folder, folder / "venv/bin/pip", "install", "--no-compile", *requirements)
+    return folder / "venv/bin"
+
+
+def test_everything_from_git(tmp_path):
+    programs = install(tmp_path, f"frazil[demo] @ {GIT}")
+    assert "held-out" in run(tmp_path, programs / "frazil", "demo", "--steps", "2")
+    assert (tmp_path / "frazil-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_members_from_git(tmp_path):
+    programs = install(
+        tmp_path,
+        f"frazil-fft @ {GIT}#subdirectory=packages/fft",
+        f"frazil-toolkit @ {GIT}#subdirectory=python",
+    )
+    code = (
+        "from frazil.fft import Grid; g = Grid((2, 3)); print(g.fft(g.put([[1.0] * 3] * 2))[0, 0])"
+    )
+    assert complex(run(tmp_path, programs / "python", "-c", code)) == 6
+    report = run(tmp_path, programs / "frazil", "doctor")
+    assert "frazil.tensor  not installed" in report
+    assert "No faults found." in report
+
+
+@pytest.mark.parametrize("name", ["chacha", "fft", "tensor"])
+def test_sdist_stands_alone(tmp_path, name):
+    # scikit-build-core alone makes an sdist, so the rest of build-system.requires is not needed.
+    build = [sys.executable, "-m", "build", "--sdist", "--no-isolation", "--skip-dependency-check"]
+    run(tmp_path, *build, "--outdir", tmp_path, ROOT / "packages" / name)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        files = {m.name.partition("/")[2]: m for m in archive.getmembers()}
+    assert not [path for path, member in files.items() if member.issym()]
+    shared = {"LICENSE", "common/cmake/Frazil.cmake", f"src/frazil/{name}/_common/loader.py"}
+    assert shared <= files.keys()
