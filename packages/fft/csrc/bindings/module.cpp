@@ -1,0 +1,39 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/layout.h"
+#include "core/pass.h"
+#include "cuda/handlers.h"
+#include "frazil/bindings.h"
+
+namespace nb = nanobind;
+using namespace frazil::fft;
+using namespace nb::literals;
+
+NB_MODULE(_native, m) {
+  frazil::bind_common(m);
+  m.def("block_length", block_length, "length"_a, "parts"_a);
+  m.def("pencil_block", pencil_block, "shape"_a, "processes"_a, "whole"_a);
+  m.def("process_grids", process_grids, "rank"_a, "devices"_a);
+  m.def(
+      "exchanges",
+      [](const Shape& shape, ProcessGrid processes) {
+        std::vector<std::pair<int64_t, int64_t>> result;
+        for (auto [peers, cells] : exchanges(shape, processes)) result.emplace_back(peers, cells);
+        return result;
+      },
+      "shape"_a, "processes"_a);
+  m.def(
+      "has_kernel",
+      [](int64_t length, bool real) {
+        return has_kernel(real ? Kind::kRealToHalf : Kind::kComplex, length);
+      },
+      "length"_a, "real"_a);
+  m.def("cuda_handlers", [] {
+    nb::dict table;
+    for (const auto& [name, handler] : cuda::handlers()) table[name.c_str()] = nb::capsule(handler);
+    return table;
+  });
+}

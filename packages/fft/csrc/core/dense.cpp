@@ -1,0 +1,38 @@
+#include "core/dense.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+namespace frazil::fft {
+namespace {
+
+int64_t cells(const Dense& dense) {
+  return std::accumulate(dense.lengths.begin(), dense.lengths.end(), dense.inner,
+                         std::multiplies<>());
+}
+
+int64_t slice_bytes(const Dense& dense, bool real) {
+  const int64_t word = dense.precision == Precision::kSingle ? 4 : 8, last = dense.lengths.back();
+  if (dense.kind == Kind::kComplex) return 2 * word * cells(dense);
+  return real ? word * cells(dense) : 2 * word * (cells(dense) / last) * (last / 2 + 1);
+}
+
+}  // namespace
+
+int64_t Dense::in_bytes() const { return slice_bytes(*this, kind == Kind::kRealToHalf); }
+int64_t Dense::out_bytes() const { return slice_bytes(*this, kind == Kind::kHalfToReal); }
+
+std::vector<Batch> batches(const Dense& dense, int64_t max_cells) {
+  // A strided plan spends cuFFT's one batch axis on the inner axis.
+  int64_t count = dense.inner > 1 ? 1 : std::max<int64_t>(1, max_cells / cells(dense));
+  // cuFFT wants real data aligned like complex data, so each call starts at an even cell.
+  if (dense.kind != Kind::kComplex && count * cells(dense) % 2 != 0) ++count;
+  std::vector<Batch> result;
+  for (int64_t first = 0; first < dense.outer; first += count) {
+    result.push_back({first, std::min(count, dense.outer - first)});
+  }
+  return result;
+}
+
+}  // namespace frazil::fft

@@ -1,0 +1,206 @@
+"""Checks of what users pass. Each failure gives the expected and the received value."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+
+from ._layout import Layout, Shape, Spec, partition_of, spec_of
+
+T = TypeVar("T")
+
+MAX_CELLS = 2**56
+
+
+def integer(operation: str, what: str, value: Any, low: int, high: float = math.inf) -> int:
+    try:
+        if not isinstance(value, bool) and low <= operator.index(value) <= high:
+            return operator.index(value)
+    except TypeError:
+        pass
+    bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    raise ValueError(f"{operation}: expected {what} to be an integer {bounds}, got {value!r}.")
+
+
+def grid_shape(operation: str, shape: Any) -> Shape:
+    if not hasattr(shape, "__len__") or len(shape) not in (2, 3):
+        raise ValueError(f"{operation}: expected a shape of 2 or 3 axes, got {shape!r}.")
+    shape = tuple(integer(operation, "each length of the shape", n, 1, 2**30) for n in shape)
+    if math.prod(shape) > MAX_CELLS:
+        raise ValueError(f"{operation}: expected a shape of at most 2^56 cells, got {shape}.")
+    return shape
+
+
+def per_axis(
+    operation: str, what: str, value: Any, rank: int, convert: Callable[[Any], T]
+) -> tuple[T, ...]:
+    listed = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    values = tuple(value) if listed else (value,) * rank
+    if len(values) != rank:
+        raise ValueError(f"{operation}: expected one {what} or {rank}, got {value!r}.")
+    return tuple(map(convert, values))
+
+
+def spacing(operation: str, value: Any, rank: int) -> tuple[float, ...]:
+    def convert(step: Any) -> float:
+        known = not isinstance(step, jax.core.Tracer) and np.asarray(step).dtype.kind in "iuf"
+        if not known or np.ndim(step) != 0 or not 0 < step < math.inf:
+            raise ValueError(
+                f"{operation}: expected a positive, finite spacing that is not traced, got {step!r}."
+            )
+        return float(step)
+
+    return per_axis(operation, "spacing", value, rank, convert)
+
+
+def flag(operation: str, what: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
+        raise ValueError(f"{operation}: expected {what} to be True or False, got {value!r}.")
+    return bool(value)
+
+
+def cuts(sharding: Any, rank: int) -> Spec:
+    """The mesh axes that a Grid's sharding puts on all but its last axis."""
+    if sharding is None:
+        return ((),) * (rank - 1)
+    if not isinstance(sharding, NamedSharding):
+        raise ValueError(f"Grid: expected a NamedSharding or None, got {sharding!r}.")
+    spec = spec_of(sharding.spec, rank)
+    known = sharding.mesh.axis_names
+    if len(spec) > rank or spec[-1] or any(n not in known for names in spec for n in names):
+        raise ValueError(
+            f"Grid: expected a sharding over the first {rank - 1} of the grid's {rank} axes, got "
+            f"{sharding.spec}. The last axis stays whole, and batch axes are left out."
+        )
+    for names in spec:
+        ordered = tuple(sorted(names, key=known.index))
+        if names != ordered:
+            raise ValueError(
+                f"Grid: expected mesh axes in the mesh's order {ordered}, got {names}."
+            )
+    return spec[:-1]
+
+
+def scale(operation: str, norm: Any, cells: int, inverse: bool) -> float:
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(
+            f"{operation}: expected norm to be None, 'backward', 'ortho' or 'forward', got {norm!r}."
+        )
+    if norm == "ortho":
+        return cells**-0.5
+    return 1 / cells if inverse != (norm == "forward") else 1.0
+
+
+def array(operation: str, x: Any) -> Any:
+    """Host data stays on the host, so that each device is sent only its shard."""
+    if isinstance(x, jax.Array):
+        return x
+    host = np.asarray(x)
+    if not (jnp.issubdtype(host.dtype, jnp.number) or host.dtype == bool):
+        raise ValueError(
+            f"{operation}: expected an array of numbers, got {type(x).__name__} of {host.dtype}."
+        )
+    return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
+
+
+def precision(operation: str, dtype: Any, real: bool = False) -> np.dtype:
+    """The real dtype in which data of `dtype` is transformed. Integers take JAX's default."""
+    if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
+        dtype = np.dtype(float)
+    allowed = ("float32", "float64") if real else ("float32", "float64", "complex64", "complex128")
+    if dtype.name not in allowed:
+        hint = "Convert it with astype."
+        if jnp.issubdtype(dtype, jnp.complexfloating):
+            hint = "Use fft and ifft for a complex field."
+        raise ValueError(f"{operation}: expected a dtype among {allowed}, got {dtype}. {hint}")
+    return np.finfo(jax.dtypes.canonicalize_dtype(dtype)).dtype
+
+
+def trailing_shape(operation: str, x: Any, expected: Shape, hint: str) -> None:
+    if x.shape[-len(expected) :] != expected:
+        raise ValueError(
+            f"{operation}: expected a shape that ends in {expected}, got {x.shape}. {hint}"
+        )
+
+
+def visible_sharding(x: Any) -> Any:
+    """A traced array shows only how explicit mesh axes cut it; the compiler handles the rest."""
+    if isinstance(x, jax.core.Tracer):
+        return jax.typeof(x).sharding
+    return getattr(x, "sharding", None)
+
+
+def place(x: Any, layout: Layout, spec: Spec) -> Any:
+    """Moves data that is not being traced onto the mesh."""
+    if isinstance(x, jax.core.Tracer) or not isinstance(layout.mesh, jax.sharding.Mesh):
+        return x
+    sharding = layout.sharding(spec)
+    assert sharding is not None
+    if isinstance(x, np.ndarray):
+        return jax.make_array_from_callback(x.shape, sharding, lambda index: x[index])
+    return x if x.sharding == sharding else jax.device_put(x, sharding)
+
+
+def pencil(operation: str, x: Any, layout: Layout, whole: int) -> tuple[Any, Layout, Spec]:
+    """Accepts a pencil that is sharded as expected, or less. Also returns its batch's sharding.
+
+    A grid without a mesh borrows that of a sharded batch.
+    """
+    expected, lead = layout.spec(whole), x.ndim - layout.rank
+    sharding, batch = visible_sharding(x), ((),) * lead
+    if isinstance(sharding, NamedSharding) and any(spec := spec_of(sharding.spec, x.ndim)):
+        if layout.mesh is None:
+            layout = replace(layout, mesh=sharding.mesh)
+        assert layout.mesh is not None
+        if sharding.mesh.shape == layout.mesh.shape:
+            used = {name for names in expected for name in names}
+            split = [tuple(n for n in names if layout.parts((n,)) > 1) for names in spec]
+            pairs = zip(split, (*batch, *expected), strict=True)
+            fits = all(
+                set(names) <= set(wanted) if axis >= lead else not used.intersection(names)
+                for axis, (names, wanted) in enumerate(pairs)
+            )
+            batch = tuple(tuple(n for n in names if n not in used) for names in spec[:lead])
+        else:
+            fits = not isinstance(x, jax.core.Tracer) and (
+                sharding.is_fully_replicated
+                or sharding.is_equivalent_to(layout.sharding((*batch, *expected)), x.ndim)
+            )
+        if not fits:
+            raise ValueError(
+                f"{operation}: expected the sharding {partition_of((((),) * lead) + expected)} on "
+                f"mesh {dict(layout.mesh.shape)}, got {sharding.spec} on mesh "
+                f"{dict(sharding.mesh.shape)}. Give the Grid this sharding, or move the array "
+                "with grid.put or grid.transpose."
+            )
+    return place(x, layout, (*batch, *expected)), layout, batch
+
+
+def halos(
+    operation: str, layout: Layout, width: Any, periodic: Any
+) -> tuple[Shape, tuple[bool, ...]]:
+    """One width and one periodicity per axis. Ghosts come only from a neighbour's real cells."""
+    rank, block, padded = layout.rank, layout.block(layout.last), layout.padded(layout.last)
+    widths = per_axis(
+        operation, "width", width, rank, lambda w: integer(operation, "a width", w, 0)
+    )
+    for axis, cells in enumerate(widths):
+        if cells > block[axis]:
+            raise ValueError(
+                f"{operation}: expected a width of at most {block[axis]} on axis {axis}, which is "
+                f"one shard, got {cells}. Give one width per axis, or cut that axis less."
+            )
+        if cells and padded[axis] != layout.shape[axis]:
+            raise ValueError(
+                f"{operation}: expected a width of 0 on axis {axis}, which is padded from "
+                f"{layout.shape[axis]} to {padded[axis]}, got {cells}. Choose a mesh that divides it."
+            )
+    return widths, per_axis(
+        operation, "periodic", periodic, rank, lambda value: flag(operation, "periodic", value)
+    )

@@ -1,0 +1,99 @@
+"""The middle of a filter as one primitive: last forward axis, multiplier, first inverse axis."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad, batching
+
+from ._layout import resize
+from ._stage import Stage, define, flat, into_outer
+
+
+def fused(x: jax.Array, values: jax.Array, stage: Stage, reciprocal: bool) -> jax.Array:
+    """`stage`, a product, and the unscaled way back, in one pass over memory.
+
+    `values` broadcasts against (outer, length, *other axes), except that its last axis may stop
+    short of padding. With `reciprocal`, the factor is `inverse_squares` of it.
+    """
+    # A product gives `values` the variation over mesh axes that its gradient will have.
+    values = values * jax.lax.full_like(x, 1, values.dtype, shape=())
+    x = x * jax.lax.full_like(values, 1, x.dtype, shape=())
+    return _fused_p.bind(x, values, stage=stage, reciprocal=reciprocal)
+
+
+def inverse_squares(across: jax.Array, length: int, axis: int) -> jax.Array:
+    """1 / (mode² + across) for the modes of `axis`, and 0 where that sum is 0."""
+    shape = [length if a == axis % across.ndim else 1 for a in range(across.ndim)]
+    index = jnp.arange(length, dtype=np.int32).reshape(shape)
+    total = jnp.minimum(index, length - index).astype(across.dtype) ** 2 + across
+    return jnp.where(total == 0, 0, 1 / jnp.where(total == 0, 1, total))
+
+
+def _apart(x: jax.Array, values: jax.Array, *, stage: Stage, reciprocal: bool) -> jax.Array:
+    """The same in three passes, made of operations that JAX can differentiate."""
+    if reciprocal:
+        values = inverse_squares(values, stage.lengths[0], 1)
+    if values.shape[-1] > 1:
+        values = resize(values, x.shape[-1:])
+    product = stage(x) * values[None].astype(x.dtype)
+    return stage.reverse(sign=-stage.sign, scale=1.0)(product)
+
+
+def _lower(
+    x: jax.Array, values: jax.Array, *, stage: Stage, reciprocal: bool, platform: str
+) -> jax.Array:
+    if platform != "cuda" or x.size == 0:
+        return _apart(x, values, stage=stage, reciprocal=reciprocal)
+    call = jax.ffi.ffi_call(
+        "frazil_fft_fused",
+        jax.ShapeDtypeStruct(flat(x.shape), x.dtype),
+        input_output_aliases={0: 0},
+    )
+    return call(
+        x.reshape(flat(x.shape)),
+        values.reshape(*values.shape[:2], -1, values.shape[-1]),
+        length=np.int64(stage.lengths[0]),
+        sign=np.int64(stage.sign),
+        scale=np.float64(stage.scale),
+        pitch=np.int64(x.shape[-1]),
+        reciprocal=np.bool_(reciprocal),
+    ).reshape(x.shape)
+
+
+def _transpose(cotangent: Any, x: Any, values: Any, *, stage: Stage, reciprocal: bool) -> Any:
+    if isinstance(cotangent, ad.Zero):
+        return None, None
+    if ad.is_undefined_primal(x):
+        stage = replace(stage, sign=-stage.sign)
+        return _fused_p.bind(cotangent, values, stage=stage, reciprocal=reciprocal), None
+    linear: Callable[..., Any] = partial(_apart, x, stage=stage, reciprocal=reciprocal)
+    like = jax.lax.full_like(x, 0, values.aval.dtype, shape=values.aval.shape)
+    return None, *jax.linear_transpose(linear, like)(cotangent)
+
+
+def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
+    (x, values), (x_axis, values_axis) = operands, axes
+    size = values.shape[values_axis] if x_axis is None else x.shape[x_axis]
+    outer = x.shape[1] if x_axis is None else jnp.moveaxis(x, x_axis, 0).shape[2]
+    if values_axis is not None or values.shape[0] > 1:
+        values = values[None] if values_axis is None else jnp.moveaxis(values, values_axis, 0)
+        values = jnp.broadcast_to(values, (size, outer, *values.shape[2:]))
+        values = into_outer(values, 0, size, at=0)
+    y = _fused_p.bind(into_outer(x, x_axis, size), values, **params)
+    return y.reshape(y.shape[0], size, outer, *y.shape[2:]), 1
+
+
+# Linear in each operand; a reciprocal's values are constants, and are never differentiated.
+_fused_p = define("frazil_fft_fused", lambda x, values, **_: x, _lower)
+ad.defjvp(
+    _fused_p,
+    lambda tangent, x, values, **params: _fused_p.bind(tangent, values, **params),
+    lambda tangent, x, values, **params: _apart(x, tangent, **params),
+)
+ad.primitive_transposes[_fused_p] = _transpose
+batching.primitive_batchers[_fused_p] = _batch

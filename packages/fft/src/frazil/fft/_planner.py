@@ -1,0 +1,153 @@
+"""Which process grid to use: by calculation, or by timing the candidates."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+from . import _arguments, _native
+from ._grid import Grid
+
+MAX_DEVICES = 2**20
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """What one forward transform asks of each device on a p x q process grid.
+
+    Attributes:
+        processes: Into how many parts a field's axes 0 and 1 are cut.
+        field_bytes: A shard of the input, padding included.
+        spectrum_bytes: A shard of the output.
+        scratch_bytes: A bound on the temporary buffers, which leaves out those inside cuFFT and
+            the communication library.
+        all_to_alls: The number of exchanges.
+        sent_bytes: What leaves the device in all of them together.
+    """
+
+    processes: tuple[int, int]
+    field_bytes: int
+    spectrum_bytes: int
+    scratch_bytes: int
+    all_to_alls: int
+    sent_bytes: int
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.field_bytes + self.spectrum_bytes + self.scratch_bytes
+
+
+def _dtype(operation: str, dtype: Any) -> np.dtype:
+    # Not canonical: a plan for double precision needs no jax_enable_x64.
+    allowed = ("float32", "float64", "complex64", "complex128")
+    try:
+        if np.dtype(dtype).name in allowed:
+            return np.dtype(dtype)
+    except TypeError:
+        pass
+    raise ValueError(f"{operation}: expected a dtype among {allowed}, got {dtype!r}.")
+
+
+def plan(shape: Sequence[int], dtype: DTypeLike, devices: int) -> list[Decomposition]:
+    """Every process grid of `devices` devices, from the least traffic to the most.
+
+    A real dtype plans `rfft`, and a complex one `fft`. No device is touched.
+    """
+    shape, dtype = _arguments.grid_shape("plan", shape), _dtype("plan", dtype)
+    devices = _arguments.integer("plan", "devices", devices, 1, MAX_DEVICES)
+    real = dtype.kind == "f"
+    modes = (*shape[:-1], shape[-1] // 2 + 1) if real else shape
+    mode_bytes = dtype.itemsize * (2 if real else 1)
+    result = []
+    for p, q in _native.process_grids(len(shape), devices):
+        exchanges = _native.exchanges(modes, (p, q))
+        spectrum = math.prod(_native.pencil_block(modes, (p, q), 0))
+        largest = max([spectrum, *(cells for _, cells in exchanges)])
+        result.append(
+            Decomposition(
+                (p, q),
+                dtype.itemsize * math.prod(_native.pencil_block(shape, (p, q), len(shape) - 1)),
+                mode_bytes * spectrum,
+                # An exchange has a send and a receive buffer, and the output may suit neither.
+                2 * mode_bytes * largest,
+                len(exchanges),
+                mode_bytes * sum(cells - cells // peers for peers, cells in exchanges),
+            )
+        )
+    return sorted(result, key=lambda entry: (entry.sent_bytes, entry.memory_bytes))
+
+
+def _seconds(grid: Grid, dtype: np.dtype, repeats: int) -> float:
+    """This process's time for a transform and its inverse."""
+    there, back = (grid.rfft, grid.irfft) if dtype.kind == "f" else (grid.fft, grid.ifft)
+    step = jax.jit(lambda x: back(there(x)), donate_argnums=0)
+    ones = jax.jit(lambda: jnp.ones(grid.padded_shape, dtype), out_shardings=grid.sharding)
+    x = step(ones()).block_until_ready()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        x = step(x)
+    x.block_until_ready()
+    return (time.perf_counter() - start) / repeats
+
+
+def _slowest(seconds: float, mesh: Mesh) -> float:
+    """The maximum over the mesh's processes, bit for bit the same on each."""
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    times = jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.float32([seconds]))
+    slowest = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, PartitionSpec()))(times)
+    return float(slowest.addressable_data(0))
+
+
+def autotune(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    devices: Sequence[Any] | None = None,
+    *,
+    spacing: float | Sequence[float] = 1.0,
+    backend: str = "auto",
+    axis_type: AxisType = AxisType.Explicit,
+    memory_limit: int | None = None,
+    repeats: int = 5,
+) -> tuple[Grid, dict[tuple[int, int], float]]:
+    """Times a transform and its inverse on each process grid. All processes call it together.
+
+    Args:
+        devices: By default all of JAX's. Neighbours in this list share a row of the mesh.
+        axis_type: That of the mesh's axes, which are named "x" and "y".
+        memory_limit: Skips process grids whose `memory_bytes` is larger.
+        repeats: How many round trips are timed, after one that is not.
+
+    Returns:
+        The fastest grid, and the slowest process's seconds for each candidate. Every process
+        gets the same.
+    """
+    shape, dtype = _arguments.grid_shape("autotune", shape), _dtype("autotune", dtype)
+    repeats = _arguments.integer("autotune", "repeats", repeats, 1)
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ValueError(f"autotune: expected single precision, got {dtype}. Set jax_enable_x64.")
+    if not isinstance(devices, Sequence | np.ndarray | None):
+        raise ValueError(f"autotune: expected a list of devices, got {devices!r}.")
+    pool = np.array(jax.devices() if devices is None else devices)
+    candidates = plan(shape, dtype, pool.size)
+    least = min(entry.memory_bytes for entry in candidates)
+    if memory_limit is not None and memory_limit < least:
+        raise ValueError(
+            f"autotune: expected a memory_limit of at least {least} bytes, got {memory_limit}. "
+            "Use more devices."
+        )
+    grids, seconds = {}, {}
+    for entry in candidates:
+        if memory_limit is None or entry.memory_bytes <= memory_limit:
+            mesh = Mesh(pool.reshape(entry.processes), ("x", "y"), axis_types=(axis_type,) * 2)
+            sharding = NamedSharding(mesh, PartitionSpec(*("x", "y")[: len(shape) - 1]))
+            grids[entry.processes] = grid = Grid(shape, sharding, spacing=spacing, backend=backend)
+            with jax.set_mesh(mesh):
+                seconds[entry.processes] = _slowest(_seconds(grid, dtype, repeats), mesh)
+    return grids[min(seconds, key=seconds.__getitem__)], seconds

@@ -1,0 +1,207 @@
+"""A local transform as a linear JAX primitive."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from ._layout import Shape, resize
+
+Kind = Literal["complex", "to_half", "to_real"]
+_REVERSE: dict[Kind, Kind] = {"complex": "complex", "to_half": "to_real", "to_real": "to_half"}
+
+# cuFFT takes a strided axis one outer slice at a time, so many small slices are turned instead.
+_MIN_STRIDED_CELLS = 2**20
+
+
+class Side(NamedTuple):
+    """The blocks in which a stage reads or writes its first axis; any excess is padding."""
+
+    parts: int
+    block: int
+    private: bool = True  # The buffer is never the user's, so it may be overwritten.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The DFT over some neighbouring axes of a shard, times `scale`.
+
+    Arrays are (parts, outer, block, *other axes), which is the buffer of an all-to-all: a stage
+    unpacks what it received and packs what it sends. A real stage ends on the last axis, and
+    multiplies by `edge` the modes there that are their own mirror image.
+    """
+
+    kind: Kind
+    lengths: Shape
+    sign: int
+    source: Side
+    target: Side
+    engine: Literal["xla", "cufft", "kernel"]
+    scale: float = 1.0
+    edge: float = 1.0
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return _stage_p.bind(x, stage=self)
+
+    def reverse(self, **changes: Any) -> "Stage":
+        kind = _REVERSE[self.kind]
+        return replace(self, kind=kind, source=self.target, target=self.source, **changes)
+
+    def transposed(self) -> "Stage":
+        # The DFT is symmetric, but going to real values counts each inner mode twice.
+        weight = {"complex": 1, "to_half": 0.5, "to_real": 2}[self.kind]
+        return self.reverse(scale=self.scale * weight, edge=self.edge / weight)
+
+    def extents(self, half: bool) -> Shape:
+        return (*self.lengths[:-1], self.lengths[-1] // 2 + 1) if half else self.lengths
+
+    def result(self, x: Any) -> jax.ShapeDtypeStruct:
+        others = (*self.extents(self.kind == "to_half")[1:], *x.shape[2 + len(self.lengths) :])
+        real = np.finfo(x.dtype).dtype
+        dtype = real if self.kind == "to_real" else np.promote_types(real, np.complex64)
+        return jax.ShapeDtypeStruct(
+            (self.target.parts, x.shape[1], self.target.block, *others), dtype
+        )
+
+
+def _scaled(x: jax.Array, stage: Stage, factor: float) -> jax.Array:
+    if stage.edge != 1:
+        mode = jax.lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
+        x = jnp.where((mode == 0) | (2 * mode == stage.lengths[-1]), x * stage.edge, x)
+    return x if math.isclose(factor, 1, rel_tol=1e-15) else x * factor
+
+
+def _xla_fft(x: jax.Array, stage: Stage, platform: str) -> jax.Array:
+    fft, types, lengths = jax.lax.fft, jax.lax.FftType, stage.lengths
+    if stage.kind == "complex":
+        return fft(x, types.FFT if stage.sign < 0 else types.IFFT, lengths)
+    if stage.kind == "to_half":
+        return fft(x, types.RFFT, lengths)
+    if platform == "cpu":
+        return fft(x, types.IRFFT, lengths)
+    # Elsewhere XLA's result is undefined unless the input is Hermitian; NumPy's is not.
+    if len(lengths) > 1:
+        x = jnp.fft.ifftn(x, axes=range(-len(lengths), -1))
+    mode = jax.lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
+    x = jnp.where((mode == 0) | (2 * mode == lengths[-1]), x.real.astype(x.dtype), x)
+    return fft(x, types.IRFFT, lengths[-1:])
+
+
+def _cufft(x: jax.Array, stage: Stage) -> jax.Array:
+    """Transforms the middle axes of (outer, *lengths, inner)."""
+    shape = (x.shape[0], *stage.extents(stage.kind == "to_half"), x.shape[-1])
+    results = [jax.ShapeDtypeStruct(shape, stage.result(x).dtype)]
+    aliases = {}
+    if stage.kind == "to_real":
+        results.append(jax.ShapeDtypeStruct(x.shape, x.dtype))
+        aliases = {0: 1}
+    elif stage.kind == "complex" and stage.source.private:
+        aliases = {0: 0}
+    call = jax.ffi.ffi_call("frazil_fft_cufft", results, input_output_aliases=aliases)
+    return call(x, sign=np.int64(stage.sign))[0]
+
+
+def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
+    """A library's plain FFT, between one fused pass that unpacks and one that packs."""
+    result, rank = stage.result(x), len(stage.lengths)
+    native = platform == "cuda" and stage.engine != "xla" and 1 not in stage.lengths
+    outer, inner = x.shape[1], math.prod(x.shape[2 + rank :])
+    x = jnp.moveaxis(x, 0, 1).reshape(outer, -1, *x.shape[3 : 2 + rank], inner)
+    x = resize(x, (*stage.extents(stage.kind == "to_real"), inner))
+
+    # Libraries fix the sign of real transforms; a conjugation of the spectrum gives the other.
+    conjugate = stage.sign != {"complex": stage.sign, "to_half": -1, "to_real": 1}[stage.kind]
+    divides = not native and (stage.sign > 0) != conjugate
+    factor = stage.scale * (math.prod(stage.lengths) if divides else 1)
+
+    def adjust(spectrum: jax.Array) -> jax.Array:
+        return _scaled(spectrum.conj() if conjugate else spectrum, stage, factor)
+
+    strided = native and inner > 1 and (outer == 1 or x.size // outer >= _MIN_STRIDED_CELLS)
+    if strided:
+        x = adjust(_cufft(x, stage))
+    else:
+        x = jnp.moveaxis(x, -1, 1)
+        x = adjust(x) if stage.kind == "to_real" else x
+        if native:
+            x = _cufft(x.reshape(outer * inner, *x.shape[2:], 1), stage)
+            x = x.reshape(outer, inner, *x.shape[1:-1])
+        else:
+            x = _xla_fft(x, stage, platform)
+        x = jnp.moveaxis(x if stage.kind == "to_real" else adjust(x), 1, -1)
+
+    parts, block, _ = stage.target
+    x = resize(x, (parts * block, *x.shape[2:]))
+    return jnp.moveaxis(x.reshape(outer, parts, block, -1), 1, 0).reshape(result.shape)
+
+
+def flat(shape: Shape) -> Shape:
+    """The (parts, outer, block, inner) that our kernels see."""
+    return (*shape[:3], math.prod(shape[3:]))
+
+
+def lower(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
+    result = stage.result(x)
+    if x.size == 0:
+        return jnp.zeros(result.shape, result.dtype)
+    if platform != "cuda" or stage.engine != "kernel":
+        return _library(x, stage=stage, platform=platform)
+    in_place = stage.source.private and (result.shape, result.dtype) == (x.shape, x.dtype)
+    call = jax.ffi.ffi_call(
+        "frazil_fft_pass",
+        jax.ShapeDtypeStruct(flat(result.shape), result.dtype),
+        input_output_aliases={0: 0} if in_place else {},
+    )
+    return call(
+        x.reshape(flat(x.shape)),
+        length=np.int64(stage.lengths[0]),
+        sign=np.int64(stage.sign),
+        scale=np.float64(stage.scale),
+        edge=np.float64(stage.edge),
+    ).reshape(result.shape)
+
+
+def define(name: str, abstract: Any, lowering: Any) -> Primitive:
+    """A primitive whose `lowering` is told the platform it is being compiled for."""
+    primitive = Primitive(name)
+    primitive.def_abstract_eval(abstract)
+    primitive.def_impl(lambda *operands, **params: _eager(primitive, params)(*operands))
+    for platform in ("cpu", "cuda", None):
+        rule = mlir.lower_fun(partial(lowering, platform=platform), multiple_results=False)
+        mlir.register_lowering(primitive, rule, platform=platform)
+    return primitive
+
+
+def _eager(primitive: Primitive, params: dict[str, Any]) -> Any:
+    # Reached only under jax.disable_jit, since every caller is jitted.
+    return jax.disable_jit(False)(jax.jit(partial(primitive.bind, **params)))
+
+
+def into_outer(x: jax.Array, axis: int | None, size: int, at: int = 1) -> jax.Array:
+    """Merges a vmapped axis, or `size` copies, into the outer axis, which lies `at`."""
+    if axis is None:
+        x, axis = jax.lax.broadcast(x, (size,)), 0
+    x = jnp.moveaxis(x, axis, at)
+    return x.reshape(*x.shape[:at], size * x.shape[at + 1], *x.shape[at + 2 :])
+
+
+def _abstract(x: Any, *, stage: Stage) -> Any:
+    result = stage.result(x)
+    return x.update(shape=result.shape, dtype=result.dtype, weak_type=False)
+
+
+def _batch(operands: Any, axes: Any, *, stage: Stage) -> tuple[jax.Array, int]:
+    size, outer = jnp.moveaxis(operands[0], axes[0], 1).shape[1:3]
+    y = stage(into_outer(operands[0], axes[0], size))
+    return y.reshape(y.shape[0], size, outer, *y.shape[2:]), 1
+
+
+_stage_p = define("frazil_fft_stage", _abstract, lower)
+ad.deflinear2(_stage_p, lambda cotangent, _, *, stage: [stage.transposed()(cotangent)])
+batching.primitive_batchers[_stage_p] = _batch

@@ -1,0 +1,101 @@
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <stdexcept>
+
+#include "core/dense.h"
+#include "core/layout.h"
+#include "core/pass.h"
+#include "core/roots.h"
+
+using namespace frazil::fft;
+
+TEST_CASE("blocks are the shortest that cover an axis") {
+  for (int64_t length = 1; length < 40; ++length) {
+    for (int64_t parts = 1; parts < 12; ++parts) {
+      const int64_t block = block_length(length, parts);
+      REQUIRE((block * parts >= length && (block - 1) * parts < length));
+    }
+  }
+  CHECK_THROWS_AS(block_length(4, 0), std::invalid_argument);
+}
+
+TEST_CASE("a pencil holds one axis whole and cuts the others by p, then q") {
+  CHECK(pencil_block({10, 9, 7}, {2, 4}, 2) == Shape{5, 3, 7});
+  CHECK(pencil_block({10, 9, 7}, {2, 4}, 1) == Shape{5, 9, 2});
+  CHECK(pencil_block({10, 9, 7}, {2, 4}, 0) == Shape{10, 5, 2});
+  CHECK(pencil_block({10, 9}, {4, 1}, 0) == Shape{10, 3});
+  CHECK_THROWS_AS(pencil_block({10, 9}, {2, 2}, 0), std::invalid_argument);
+  CHECK_THROWS_AS(pencil_block({10, 9, 7}, {2, 2}, 3), std::invalid_argument);
+}
+
+TEST_CASE("slabs exchange once and pencils twice") {
+  CHECK(exchanges({8, 8, 8}, {1, 1}).empty());
+  CHECK(exchanges({8, 8, 8}, {4, 1}).size() == 1);
+  CHECK(exchanges({8, 8, 8}, {1, 4}).size() == 1);
+  const auto uneven = exchanges({10, 9, 7}, {2, 4});
+  REQUIRE(uneven.size() == 2);
+  CHECK((uneven[0].peers == 4 && uneven[0].cells == 5 * 3 * 8));
+  CHECK((uneven[1].peers == 2 && uneven[1].cells == 5 * 10 * 2));
+  CHECK(exchanges({4096, 4096, 4096}, {2, 1})[0].cells == int64_t{1} << 35);
+}
+
+TEST_CASE("process grids are all the factorisations") {
+  CHECK(process_grids(3, 4) == std::vector<ProcessGrid>{{4, 1}, {2, 2}, {1, 4}});
+  CHECK(process_grids(3, 1) == std::vector<ProcessGrid>{{1, 1}});
+  CHECK(process_grids(2, 6) == std::vector<ProcessGrid>{{6, 1}});
+}
+
+TEST_CASE("addresses agree with division, past 2^32 cells too") {
+  const int64_t outer = 3000, inner = 1025;
+  for (Blocks blocks : {Blocks{1, 2048}, {2048, 1}, {7, 293}, {3, 683}, {2, 16384}, {4681, 7}}) {
+    const Addressing at(blocks, outer, inner);
+    for (uint32_t index = 0; index < blocks.padded(); ++index) {
+      const int64_t part = index / blocks.length, cell = index % blocks.length;
+      const int64_t expected = ((part * outer + 2999) * blocks.length + cell) * inner;
+      if (at.origin(2999) + at.offset(index) != expected) FAIL("cell " << index);
+    }
+    CHECK(at.contiguous() == (blocks.parts == 1));
+  }
+}
+
+TEST_CASE("a pass that would leave its buffers is refused") {
+  Pass pass{Kind::kComplex, -1, 2, 64, 6, {1, 64}, {3, 22}};
+  CHECK_NOTHROW(validate(pass));
+  CHECK_NOTHROW(validate(pass, {Symbol::kReal, nullptr, {1, 64, 2, 2}, 3}));
+  CHECK_THROWS(validate(pass, {Symbol::kReal, nullptr, {1, 63, 2, 3}, 3}));
+  CHECK_THROWS(validate(pass, {Symbol::kReal, nullptr, {1, 64, 1, 4}, 4}));
+  pass.out = {3, 21};
+  CHECK_THROWS(validate(pass));
+  CHECK_THROWS(validate({Kind::kComplex, -1, 2, 65, 1, {1, 65}, {1, 65}}));
+  CHECK_NOTHROW(validate({Kind::kRealToHalf, -1, 2, 64, 1, {1, 64}, {2, 17}}));
+  CHECK_THROWS(validate({Kind::kRealToHalf, -1, 2, 64, 1, {1, 64}, {2, 16}}));
+  CHECK_THROWS(validate({Kind::kHalfToReal, 1, 2, 64, 2, {1, 33}, {1, 64}}));
+}
+
+TEST_CASE("cuFFT calls cover the batch, and start on even cells of real data") {
+  Dense dense{Precision::kSingle, Kind::kRealToHalf, -1, 3, {900, 900, 900}, 1};
+  CHECK(batches(dense).size() == 3);
+  CHECK(dense.in_bytes() == int64_t{4} * 900 * 900 * 900);
+  CHECK(dense.out_bytes() == int64_t{8} * 900 * 900 * 451);
+  dense.outer = 11;
+  dense.lengths = {3, 5};
+  int64_t next = 0;
+  for (const Batch& batch : batches(dense, 45)) {
+    CHECK((batch.first == next && batch.first % 2 == 0));
+    next += batch.count;
+  }
+  CHECK(next == 11);
+}
+
+TEST_CASE("roots of unity are right to the last place") {
+  for (int n : {3, 24, 1536, 4096}) {
+    for (int k = 0; k < n + 2; ++k) {
+      const long double angle = -2 * std::acos(-1.0L) * k / n;
+      const Complex<double> root = root_of_unity(k, n);
+      if (std::hypot(root.re - std::cos(angle), root.im - std::sin(angle)) > 2.3e-16L) {
+        FAIL("root " << k << " of " << n);
+      }
+    }
+  }
+  CHECK(root_of_unity(1, 4).re == 0);
+}
