@@ -1,0 +1,51 @@
+#include "cpu/backend.h"
+
+#include <cstring>
+
+#include "cpu/memory.h"
+#include "cpu/pool.h"
+
+namespace frazil::tensor::cpu {
+
+Backend& backend() {
+  static Backend& instance = *new CpuBackend;
+  return instance;
+}
+
+std::shared_ptr<Buffer> CpuBackend::allocate_bytes(size_t bytes) { return cpu::allocate(bytes); }
+
+void CpuBackend::upload(void* device, const void* host, size_t bytes) {
+  parallel_for(bytes, 1 << 20, [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<char*>(device) + begin, static_cast<const char*>(host) + begin,
+                end - begin);
+  });
+}
+
+void CpuBackend::download(void* host, const void* device, size_t bytes) {
+  upload(host, device, bytes);
+}
+
+View dense_as(const View& view, DType dtype, const Axes& order) {
+  if (view.dtype == dtype && is_dense(view, order)) return view;
+  View result = backend().empty(view.shape, dtype, order);
+  backend().copy(view, result);
+  return result;
+}
+
+View staging_for(const View& output, DType dtype) {
+  return output.dtype == dtype && is_dense(output) ? output : backend().empty(output.shape, dtype);
+}
+
+void deliver(const View& staged, const View& output) {
+  if (staged.buffer != output.buffer) backend().copy(staged, output);
+}
+
+int64_t offset_at(int64_t position, const Shape& shape, const Strides& strides, int rank) {
+  int64_t offset = 0;
+  for (int axis = rank - 1; position > 0; position /= shape[axis--]) {
+    offset += position % shape[axis] * strides[axis];
+  }
+  return offset;
+}
+
+}  // namespace frazil::tensor::cpu

@@ -1,0 +1,38 @@
+// The CPU back end. Kernels have finished when they return. Each is defined in a file of its own.
+#pragma once
+
+#include "core/backend.h"
+
+namespace frazil::tensor::cpu {
+
+class CpuBackend final : public Backend {
+ public:
+  std::shared_ptr<Buffer> allocate_bytes(size_t bytes) override;
+  void upload(void* device, const void* host, size_t bytes) override;
+  void download(void* host, const void* device, size_t bytes) override;
+
+  void run(const Map& kernel) override;
+  void run(const Reduce& kernel) override;
+  void run(const Scan& kernel) override;
+  void run(const ArgSort& kernel) override;
+  void run(const Gather& kernel) override;
+  void run(const Scatter& kernel) override;
+
+  bool try_run(Matmul& kernel) override;
+  bool try_run(Convolution& kernel) override;
+  bool try_run(Attention& kernel) override;
+  bool try_run(AttentionGradient& kernel) override;
+};
+
+// `view` if it has this dtype and is dense in this order, and else a copy that does and is.
+View dense_as(const View& view, DType dtype, const Axes& order = {});
+
+// Where a kernel computes `output` in this dtype: `output` itself, or else row-major memory that
+// deliver() then converts.
+View staging_for(const View& output, DType dtype);
+void deliver(const View& staged, const View& output);
+
+// The offset of the element at a row-major position in the first `rank` axes.
+int64_t offset_at(int64_t position, const Shape& shape, const Strides& strides, int rank);
+
+}  // namespace frazil::tensor::cpu

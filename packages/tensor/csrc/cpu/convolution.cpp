@@ -1,0 +1,254 @@
+// Convolution as matrix products over tiles of patches (im2col), channels last. A tile is made,
+// used and dropped while it is in the cache, so the whole patch matrix never exists.
+#include <algorithm>
+
+#include "cpu/backend.h"
+#include "cpu/blas.h"
+#include "cpu/memory.h"
+#include "cpu/pool.h"
+
+namespace frazil::tensor::cpu {
+namespace {
+
+const Axes kChannelsLast = {0, 2, 3, 1};
+
+// Elements in a tile of patches. A tile has more if that leaves too few pixels to repay packing the
+// weights.
+constexpr int64_t kTileElements = 1 << 15, kFewestPixels = 192;
+
+// The sizes of one convolution, and where a patch lies in the padded, channels-last image.
+struct Patches {
+  int64_t batch, channels, height, width, filters, rows, columns, pixels;
+  int64_t row_step, column_step;
+  // One filter to each channel would make every product a dot product. It is treated as one group
+  // with loops of its own.
+  bool depthwise;
+  int64_t groups, group_channels, group_filters;
+  int64_t size;  // Of one group's patch.
+  Axes weight_order = kChannelsLast;
+  int64_t run;  // A patch is runs of this many neighbours, at these offsets.
+  std::vector<int64_t> starts;
+  bool in_place;  // The image is its own patch matrix.
+
+  explicit Patches(const Convolution& c)
+      : batch(c.x.shape[0]),
+        channels(c.x.shape[1]),
+        height(c.x.shape[2] + 2 * c.geometry.padding[0]),
+        width(c.x.shape[3] + 2 * c.geometry.padding[1]),
+        filters(c.y.shape[1]),
+        rows(c.y.shape[2]),
+        columns(c.y.shape[3]),
+        pixels(batch * rows * columns),
+        row_step(c.geometry.stride[0] * width * channels),
+        column_step(c.geometry.stride[1] * channels),
+        depthwise(channels > 1 && c.geometry.groups == channels && filters == channels),
+        groups(depthwise ? 1 : c.geometry.groups),
+        group_channels(channels / groups),
+        group_filters(filters / groups),
+        size(c.w.shape[2] * c.w.shape[3] * group_channels),
+        run(group_channels) {
+    const int64_t* dilation = c.geometry.dilation;
+    for (int64_t r = 0; r < c.w.shape[2]; ++r) {
+      for (int64_t s = 0; s < c.w.shape[3]; ++s) {
+        starts.push_back((r * dilation[0] * width + s * dilation[1]) * channels);
+      }
+    }
+    in_place = starts.size() == 1 && rows == height && columns == width && !depthwise;
+    // With fewer pixels than filters, it is cheaper to reorder the patches than the weights.
+    const bool stored_order = !depthwise && starts.size() > 1 && pixels < group_filters &&
+                              (c.pass == Convolution::WeightGradient || is_dense(c.w));
+    if (depthwise) weight_order = {2, 3, 0, 1};
+    if (stored_order) weight_order = {};
+    if (stored_order || run < 8) {
+      std::vector<int64_t> each(size);
+      const int64_t taps = starts.size();
+      for (int64_t t = 0; t < taps; ++t) {
+        for (int64_t i = 0; i < run; ++i)
+          each[stored_order ? i * taps + t : t * run + i] = starts[t] + i;
+      }
+      starts = std::move(each);
+      run = 1;
+    }
+  }
+
+  int64_t tile() const { return std::max(kFewestPixels, kTileElements / size); }
+
+  // Calls f(position in the tile, position in the image) for `count` patches from pixel `first`.
+  template <class F>
+  void for_each(int64_t group, int64_t first, int64_t count, const F& f) const {
+    const int64_t length = run, runs = starts.size();
+    const int64_t* offsets = starts.data();
+    for (int64_t at = 0, pixel = first; pixel < first + count;) {
+      const int64_t line = pixel / columns, end = std::min(first + count, (line + 1) * columns);
+      int64_t corner = line / rows * height * width * channels + line % rows * row_step +
+                       pixel % columns * column_step + group * group_channels;
+      for (; pixel < end; ++pixel, corner += column_step) {
+        if (length == 1) {
+          for (int64_t i = 0; i < runs; ++i) f(at + i, corner + offsets[i]);
+          at += runs;
+          continue;
+        }
+        for (int64_t i = 0; i < runs; ++i, at += length) {
+          const int64_t start = corner + offsets[i];
+#pragma GCC ivdep
+          for (int64_t j = 0; j < length; ++j) f(at + j, start + j);
+        }
+      }
+    }
+  }
+
+  template <class T>
+  Matrix<T> read(const T* x, int64_t group, int64_t first, int64_t count, T* tile) const {
+    if (in_place) return {x + first * channels + group * group_channels, channels};
+    for_each(group, first, count, [=](int64_t to, int64_t from) { tile[to] = x[from]; });
+    return {tile, size};
+  }
+
+  // Calls f(position in the tile, in the weights, in y) for each term of a depthwise tile.
+  template <class F>
+  void for_each_term(int64_t first, int64_t count, const F& f) const {
+    const int64_t n = channels;
+    for (int64_t p = 0; p < count; ++p) {
+      for (int64_t tap = 0; tap < size; tap += n) {
+        const int64_t patch = p * size + tap, pixel = (first + p) * n;
+#pragma GCC ivdep
+        for (int64_t c = 0; c < n; ++c) f(patch + c, tap + c, pixel + c);
+      }
+    }
+  }
+};
+
+template <class T>
+void forward(const Patches& p, const T* x, const T* w, T* y) {
+  // Tiles come in a multiple of the threads. If they would get too short, the filters are divided.
+  const int64_t threads = ceil_div(thread_count(), p.groups);
+  int64_t tiles = ceil_div(p.pixels, p.tile()), strips = 1;
+  if (p.depthwise || p.pixels / threads >= std::min(kFewestPixels, p.group_filters)) {
+    tiles = ceil_div(tiles, threads) * threads;
+  } else {
+    strips = ceil_div(threads, tiles);
+  }
+  const int64_t tile = ceil_div(p.pixels, tiles), strip = ceil_div(p.group_filters, strips);
+  tiles = ceil_div(p.pixels, tile), strips = ceil_div(p.group_filters, strip);
+
+  parallel_for(tiles * strips * p.groups, 1, [&](int64_t task, int64_t) {
+    const int64_t group = task % p.groups, first = task / p.groups / strips * tile;
+    const int64_t count = std::min(tile, p.pixels - first);
+    const Scratch<T> scratch(p.in_place ? 0 : tile * p.size);
+    const Matrix<T> patches = p.read(x, group, first, count, scratch.data());
+    if (p.depthwise) {
+      std::fill_n(y + first * p.filters, count * p.filters, T{});
+      p.for_each_term(first, count,
+                      [=](int64_t i, int64_t j, int64_t k) { y[k] += patches.data[i] * w[j]; });
+      return;
+    }
+    const int64_t within = task / p.groups % strips * strip;
+    const int64_t filter = group * p.group_filters + within;
+    gemm<T>(count, std::min(strip, p.group_filters - within), p.size, patches,
+            {w + filter * p.size, p.size, true}, y + first * p.filters + filter, p.filters, false);
+  });
+}
+
+// Patches overlap, so a task takes whole images. `x` starts as zeros unless p.in_place.
+template <class T>
+void input_gradient(const Patches& p, T* x, const T* w, const T* y) {
+  const int64_t image = p.in_place ? 1 : p.rows * p.columns;
+  const int64_t span =
+      std::min(ceil_div(p.tile(), image), ceil_div(p.pixels / image, thread_count())) * image;
+  const int64_t tile = ceil_div(span, std::max<int64_t>(1, span / p.tile()));
+  parallel_for(ceil_div(p.pixels, span) * p.groups, 1, [&](int64_t task, int64_t) {
+    const int64_t group = task % p.groups, begin = task / p.groups * span;
+    const int64_t end = std::min(begin + span, p.pixels), filter = group * p.group_filters;
+    const Scratch<T> scratch(p.in_place ? 0 : tile * p.size);
+    for (int64_t first = begin; first < end; first += tile) {
+      const int64_t count = std::min(tile, end - first);
+      T* patches = p.in_place ? x + first * p.channels + group * p.size : scratch.data();
+      if (p.depthwise) {
+        p.for_each_term(first, count,
+                        [=](int64_t i, int64_t j, int64_t k) { patches[i] = y[k] * w[j]; });
+      } else {
+        gemm<T>(count, p.size, p.group_filters, {y + first * p.filters + filter, p.filters},
+                {w + filter * p.size, p.size}, patches, p.in_place ? p.channels : p.size, false);
+      }
+      if (p.in_place) continue;
+      p.for_each(group, first, count, [=](int64_t from, int64_t to) { x[to] += patches[from]; });
+    }
+  });
+}
+
+// Each thread sums its share of the pixels into its own copy of the weights.
+template <class T>
+void weight_gradient(const Patches& p, const T* x, T* w, const T* y) {
+  const int64_t total = p.depthwise ? p.size : p.filters * p.size, tile = p.tile();
+  const int64_t span =
+      std::max(kFewestPixels, ceil_div(p.pixels, ceil_div(thread_count(), p.groups)));
+  const int64_t shares = ceil_div(p.pixels, span);
+  const Scratch<T> copies((shares - 1) * total);
+  parallel_for(shares * p.groups, 1, [&](int64_t task, int64_t) {
+    const int64_t group = task % p.groups, share = task / p.groups, begin = share * span;
+    const int64_t end = std::min(begin + span, p.pixels), filter = group * p.group_filters;
+    T* sum = (share == 0 ? w : copies.data() + (share - 1) * total) + filter * p.size;
+    const Scratch<T> scratch(p.in_place ? 0 : tile * p.size);
+    if (p.depthwise) std::fill_n(sum, total, T{});
+    for (int64_t first = begin; first < end; first += tile) {
+      const int64_t count = std::min(tile, end - first);
+      const Matrix<T> patches = p.read(x, group, first, count, scratch.data());
+      if (p.depthwise) {
+        p.for_each_term(first, count,
+                        [=](int64_t i, int64_t j, int64_t k) { sum[j] += patches.data[i] * y[k]; });
+      } else {
+        gemm<T>(p.group_filters, p.size, count, {y + first * p.filters + filter, p.filters, true},
+                patches, sum, p.size, first > begin);
+      }
+    }
+  });
+  parallel_for(total, grain_for(shares), [&](int64_t begin, int64_t end) {
+    for (int64_t share = 0; share < shares - 1; ++share) {
+      for (int64_t i = begin; i < end; ++i) w[i] += copies.data()[share * total + i];
+    }
+  });
+}
+
+template <class T>
+void compute(Convolution::Pass pass, const Patches& p, const View& x, const View& w,
+             const View& y) {
+  const BlasScope scope;
+  if (pass == Convolution::Forward) {
+    forward(p, x.data<T>(), w.data<T>(), y.data<T>());
+  } else if (pass == Convolution::InputGradient) {
+    input_gradient(p, x.data<T>(), w.data<T>(), y.data<T>());
+  } else {
+    weight_gradient(p, x.data<T>(), w.data<T>(), y.data<T>());
+  }
+}
+
+}  // namespace
+
+bool CpuBackend::try_run(Convolution& kernel) {
+  const Patches p(kernel);
+  View& output = kernel.output();
+  const DType dtype = compute_type(output.dtype);
+  allocate(output, &output == &kernel.w ? p.weight_order : kChannelsLast);
+  const auto operand = [&](const View& view, const Axes& order) {
+    if (&view != &output || view.dtype == dtype) return dense_as(view, dtype, order);
+    return empty(view.shape, dtype, order);
+  };
+  const View w = operand(kernel.w, p.weight_order), y = operand(kernel.y, kChannelsLast);
+
+  // The padding is made real, which keeps tests of bounds out of the inner loops.
+  const int64_t* padding = kernel.geometry.padding;
+  const bool padded = padding[0] > 0 || padding[1] > 0, writes_x = &output == &kernel.x;
+  const View x = padded ? empty({p.batch, p.channels, p.height, p.width}, dtype, kChannelsLast)
+                        : operand(kernel.x, kChannelsLast);
+  View interior = x;
+  interior.shape = kernel.x.shape;
+  interior.offset += padding[0] * x.strides[2] + padding[1] * x.strides[3];
+  if (writes_x ? !p.in_place : padded) fill(x, {});
+  if (padded && !writes_x) copy(kernel.x, interior);
+
+  (dtype == DType::Float32 ? compute<float> : compute<double>)(kernel.pass, p, x, w, y);
+  deliver(writes_x ? interior : &output == &kernel.w ? w : y, output);
+  return true;
+}
+
+}  // namespace frazil::tensor::cpu

@@ -1,0 +1,50 @@
+// The precompiled loops from which fused programs and reductions are put together.
+#pragma once
+
+#include "core/kernels.h"
+#include "frazil/simd.h"
+
+namespace frazil::tensor::cpu {
+
+// out[i] = f(a[i], b[i], c[i]) for i < n. `out` overlaps no operand.
+using Loop = void (*)(void* out, const void* a, const void* b, const void* c, int64_t n);
+
+// `dtype` is the last operand's. Of the 16-bit floats' ops only NextAfter has a loop.
+Loop op_loop(Op op, DType dtype);
+
+// A 16-bit float converts to float32 only, and from float32 and float64 only.
+Loop cast_loop(DType from, DType to);
+
+// A matrix of values to fold into running results: one for each line, or one for each column.
+struct FoldBlock {
+  const void* values;
+  int64_t lines;
+  int64_t width;
+  void* results;       // Of accumulator_type().
+  int64_t* positions;  // For ArgMax and ArgMin.
+  int64_t first;       // The position, along the reduced axes, at which this block starts.
+  bool fresh;          // The results hold nothing yet.
+};
+using Fold = void (*)(const FoldBlock&);
+
+// `dtype` is one that wide_type() returns.
+Fold fold_loop(Reduction reduction, DType dtype, bool columns);
+
+// One of five types that holds every value of `dtype`. Kernels other than Map are compiled for
+// these alone.
+constexpr DType wide_type(DType dtype) {
+  if (is_kind(dtype, kComplex)) return DType::Complex128;
+  if (is_kind(dtype, kFloat)) return compute_type(dtype);
+  return dtype == DType::UInt64 ? dtype : DType::Int64;
+}
+
+constexpr DType accumulator_type(Reduction reduction, DType wide) {
+  const bool rounds = reduction == Reduction::Sum || reduction == Reduction::Prod;
+  return rounds && wide == DType::Float32 ? DType::Float64 : wide;
+}
+
+// Each instruction set's versions of the common loops; null for the rest.
+FRAZIL_SIMD_DECLARE(Loop fast_op(Op, DType); Loop fast_cast(DType, DType);
+                    Fold fast_fold(Reduction, bool columns);)
+
+}  // namespace frazil::tensor::cpu

@@ -1,0 +1,63 @@
+#include <cstdlib>
+
+#include "cpu/backend.h"
+#include "cpu/evaluator.h"
+#include "cpu/pool.h"
+
+namespace frazil::tensor::cpu {
+namespace {
+
+// An operand that is transposed against the loop uses one element of each cache line it touches.
+// Splitting the last axis, and moving that operand's own fastest axis between the parts, makes each
+// block a tile that uses whole lines on both sides.
+void tile_transpose(Shape& shape, std::vector<Strides>& operands) {
+  const int last = shape.size() - 1;
+  if (last == 0 || shape[last] < 128) return;
+  int across = -1;
+  for (const Strides& strides : operands) {
+    if (std::abs(strides[last]) < 16) continue;
+    for (int axis = 0; axis < last; ++axis) {
+      if (std::abs(strides[axis]) == 1 && shape[axis] >= 8) across = axis;
+    }
+  }
+  int64_t width = 16;
+  while (width >= 8 && shape[last] % width != 0) --width;
+  if (across < 0 || width < 8) return;
+
+  const auto rearrange = [&](std::vector<int64_t>& values, int64_t outer, int64_t inner) {
+    const int64_t moved = values[across];
+    values.back() = outer;
+    values.erase(values.begin() + across);
+    values.push_back(moved);
+    values.push_back(inner);
+  };
+  rearrange(shape, shape[last] / width, width);
+  for (Strides& strides : operands) rearrange(strides, strides[last] * width, strides[last]);
+}
+
+}  // namespace
+
+void CpuBackend::run(const Map& kernel) {
+  const Axes order = memory_order(kernel.outputs[0]);
+  const auto reordered = [&](const std::vector<int64_t>& values) {
+    std::vector<int64_t> result(order.size());
+    for (size_t i = 0; i < order.size(); ++i) result[i] = values[order[i]];
+    return result;
+  };
+  Shape shape = reordered(kernel.outputs[0].shape);
+  std::vector<Strides> strides;
+  strides.reserve(kernel.inputs.size() + kernel.outputs.size());
+  for (const View& view : kernel.inputs) strides.push_back(reordered(view.strides));
+  for (const View& view : kernel.outputs) strides.push_back(reordered(view.strides));
+  collapse_axes(shape, strides);
+  tile_transpose(shape, strides);
+
+  const Plan plan(kernel.program, kernel.inputs, kernel.outputs, std::move(shape),
+                  std::move(strides));
+  parallel_for(plan.tiling().count(), plan.grain(), [&](int64_t begin, int64_t end) {
+    Evaluator evaluator(plan);
+    for (int64_t i = begin; i < end; ++i) evaluator.run(i);
+  });
+}
+
+}  // namespace frazil::tensor::cpu

@@ -1,0 +1,148 @@
+// The loops that networks spend their time in, built once per instruction set.
+#include "cpu/loop_templates.h"
+#include "cpu/simd/half.h"
+#include "cpu/simd/math.h"
+
+namespace frazil::tensor::cpu {
+namespace {
+
+// The tail goes through the same instructions, so a value does not depend on its position.
+template <Floats (*f)(Floats)>
+__attribute__((noinline)) void whole_vectors(float* out, const float* x, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) store(out + i, f(load(x + i)));
+}
+
+template <Floats (*f)(Floats)>
+void elementary(void* result, const void* a, const void*, const void*, int64_t n) {
+  float* out = static_cast<float*>(result);
+  const float* x = static_cast<const float*>(a);
+  const int64_t whole = n / kLanes * kLanes;
+  whole_vectors<f>(out, x, whole);
+  if (whole == n) return;
+  float tail[kLanes] = {};
+  __builtin_memcpy(tail, x + whole, (n - whole) * sizeof(float));
+  whole_vectors<f>(tail, tail, kLanes);
+  __builtin_memcpy(out + whole, tail, (n - whole) * sizeof(float));
+}
+
+template <uint32_t quarter_turns>
+FRAZIL_INLINE Floats vsin(Floats x) {
+  return vsin_shifted(x, quarter_turns);
+}
+
+template <uint32_t quarter_turns>
+void sine(void* out, const void* a, const void*, const void*, int64_t n) {
+  elementary<vsin<quarter_turns>>(out, a, nullptr, nullptr, n);
+  const float* x = static_cast<const float*>(a);
+  int large = 0;
+  for (int64_t i = 0; i < n; ++i) large |= __builtin_fabsf(x[i]) > kTrigLimit;
+  for (int64_t i = 0; large && i < n; ++i) {
+    if (__builtin_fabsf(x[i]) > kTrigLimit) {
+      static_cast<float*>(out)[i] = quarter_turns ? m::cos(x[i]) : m::sin(x[i]);
+    }
+  }
+}
+
+// Squares and cubes, and their derivatives, are nearly all the powers in a network.
+void float_power(void* __restrict result, const void* a, const void* b, const void*, int64_t n) {
+  float* out = static_cast<float*>(result);
+  const float *x = static_cast<const float*>(a), *e = static_cast<const float*>(b);
+  const auto small = [&](int64_t i) { return (e[i] == 1) | (e[i] == 2) | (e[i] == 3); };
+  int all_small = 1;
+  for (int64_t i = 0; i < n; ++i) {
+    const float value = x[i], second = e[i] > 1 ? value : 1, third = e[i] > 2 ? value : 1;
+    out[i] = static_cast<float>(double{value} * second * third);
+    all_small &= small(i);
+  }
+  for (int64_t i = 0; !all_small && i < n; ++i) {
+    if (!small(i)) out[i] = m::pow(x[i], e[i]);
+  }
+}
+
+template <class T, Op... ops>
+Loop among(Op op) {
+  Loop loop = nullptr;
+  ((loop = op == ops ? loop_if_defined<ops, T>() : loop), ...);
+  return loop;
+}
+
+template <class T>
+Loop arithmetic(Op op) {
+  return among<T, Op::Negative, Op::Abs, Op::Sqrt, Op::Rsqrt, Op::Add, Op::Subtract, Op::Multiply,
+               Op::Divide, Op::Maximum, Op::Minimum, Op::And, Op::Or, Op::Xor, Op::Equal,
+               Op::NotEqual, Op::Less, Op::LessEqual, Op::Where>(op);
+}
+
+Loop float_loop(Op op) {
+  switch (op) {
+      // clang-format off
+    case Op::Exp: return elementary<vexp>;
+    case Op::Expm1: return elementary<vexpm1>;
+    case Op::Log: return elementary<vlog>;
+    case Op::Log1p: return elementary<vlog1p>;
+    case Op::Tanh: return elementary<vtanh>;
+    case Op::Sigmoid: return elementary<vsigmoid>;
+    case Op::Erf: return elementary<verf>;
+    case Op::Erfinv: return elementary<verfinv>;
+    case Op::Sin: return sine<0>;
+    case Op::Cos: return sine<1>;
+    case Op::Pow: return float_power;
+    // clang-format on
+    default:
+      if (const Loop loop = arithmetic<float>(op)) return loop;
+      return among<float, Op::Sign, Op::Floor, Op::Ceil, Op::Round, Op::CopySign>(op);
+  }
+}
+
+constexpr int pair(DType from, DType to) {
+  return static_cast<int>(from) * kDTypeCount + static_cast<int>(to);
+}
+
+}  // namespace
+
+namespace FRAZIL_SIMD {
+
+Loop fast_op(Op op, DType dtype) {
+  switch (dtype) {
+      // clang-format off
+    case DType::Float32: return float_loop(op);
+    case DType::Float64: return arithmetic<double>(op);
+    case DType::Int32: return arithmetic<int32_t>(op);
+    case DType::Int64: return arithmetic<int64_t>(op);
+    case DType::Bool:
+      return among<bool, Op::And, Op::Or, Op::Xor, Op::Equal, Op::NotEqual, Op::Where>(op);
+    case DType::UInt64: return among<uint64_t, Op::Philox, Op::RightShift, Op::Add, Op::And>(op);
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+Loop fast_cast(DType from, DType to) {
+  using D = DType;
+  switch (pair(from, to)) {
+      // clang-format off
+    case pair(D::Float16, D::Float32): return convert_each<uint16_t, float, from_float16>;
+    case pair(D::Float32, D::Float16): return convert_each<float, uint16_t, to_float16>;
+    case pair(D::BFloat16, D::Float32): return convert_each<uint16_t, float, from_bfloat16>;
+    case pair(D::Float32, D::BFloat16): return convert_each<float, uint16_t, to_bfloat16>;
+    case pair(D::Float32, D::Float64): return kCast<float, double>;
+    case pair(D::Float64, D::Float32): return kCast<double, float>;
+    case pair(D::Bool, D::Float32):
+    case pair(D::UInt8, D::Float32): return kCast<uint8_t, float>;
+    case pair(D::Int32, D::Float32): return kCast<int32_t, float>;
+    case pair(D::Int64, D::Float32): return kCast<int64_t, float>;
+    case pair(D::UInt64, D::Float32): return kCast<uint64_t, float>;
+    case pair(D::Bool, D::Int64):
+    case pair(D::UInt8, D::Int64): return kCast<uint8_t, int64_t>;
+    case pair(D::Int8, D::Int64): return kCast<int8_t, int64_t>;
+    case pair(D::Int32, D::Int64): return kCast<int32_t, int64_t>;
+    case pair(D::Int64, D::UInt64): return kCast<int64_t, uint64_t>;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+Fold fast_fold(Reduction reduction, bool columns) { return fold_for<float>(reduction, columns); }
+
+}  // namespace FRAZIL_SIMD
+}  // namespace frazil::tensor::cpu

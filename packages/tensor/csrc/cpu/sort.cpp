@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/backend.h"
+#include "cpu/loops.h"
+#include "cpu/memory.h"
+#include "cpu/pool.h"
+#include "cpu/types.h"
+
+namespace frazil::tensor::cpu {
+namespace {
+
+struct Entry {
+  uint64_t key;
+  int64_t position;
+};
+
+// An unsigned integer that orders as the value does, with one key for all NaNs and one for zeros.
+template <class T>
+uint64_t key_of(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    constexpr Bits sign = Bits{1} << (8 * sizeof(T) - 1);
+    Bits bits;
+    std::memcpy(&bits, &x, sizeof x);
+    return x != x ? Bits(~Bits{0}) : x == 0 ? sign : x < 0 ? Bits(~bits) : bits | sign;
+  } else if constexpr (std::is_integral_v<T>) {
+    return static_cast<uint64_t>(x) ^ uint64_t { std::is_signed_v<T> } << 63;
+  } else {
+    throw TypeError("argsort: complex numbers have no order; sort by a real key");
+  }
+}
+
+// Sorts stably, and returns whichever of the two arrays then holds the entries.
+const Entry* sorted(Entry* entries, Entry* spare, int64_t n) {
+  if (n < 256) {
+    std::sort(entries, entries + n, [](Entry a, Entry b) {
+      return a.key != b.key ? a.key < b.key : a.position < b.position;
+    });
+    return entries;
+  }
+  // A radix sort from the least byte, over the bytes in which keys differ.
+  uint64_t varying = 0;
+  for (int64_t i = 0; i < n; ++i) varying |= entries[i].key ^ entries[0].key;
+  for (int shift = 0; shift < 64; shift += 8) {
+    if ((varying >> shift & 255) == 0) continue;
+    int64_t next[257] = {};
+    for (int64_t i = 0; i < n; ++i) ++next[(entries[i].key >> shift & 255) + 1];
+    std::partial_sum(next, next + 256, next);
+    for (int64_t i = 0; i < n; ++i) spare[next[entries[i].key >> shift & 255]++] = entries[i];
+    std::swap(entries, spare);
+  }
+  return entries;
+}
+
+}  // namespace
+
+void CpuBackend::run(const ArgSort& kernel) {
+  Axes order(kernel.input.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + kernel.axis, order.begin() + kernel.axis + 1, order.end());
+  const View input = dense_as(permuted(kernel.input, order), wide_type(kernel.input.dtype));
+  const View output = permuted(kernel.output, order);
+  const int64_t n = input.shape.back(), step = output.strides.back();
+  const uint64_t flip = kernel.descending ? ~uint64_t{0} : 0;
+
+  parallel_for(input.size() / n, grain_for(16 * n), [&](int64_t begin, int64_t end) {
+    const Scratch<Entry> scratch(2 * n);
+    Entry* entries = scratch.data();
+    for (int64_t line = begin; line < end; ++line) {
+      with_wide_type(input.dtype, [&](auto element) {
+        const auto* x = input.data<decltype(element)>() + line * n;
+        for (int64_t i = 0; i < n; ++i) entries[i] = {key_of(x[i]) ^ flip, i};
+      });
+      const Entry* result = sorted(entries, entries + n, n);
+      int64_t* y =
+          output.data<int64_t>() + offset_at(line, output.shape, output.strides, output.rank() - 1);
+      for (int64_t i = 0; i < n; ++i) y[i * step] = result[i].position;
+    }
+  });
+}
+
+}  // namespace frazil::tensor::cpu
