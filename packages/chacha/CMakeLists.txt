@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(frazil_chacha LANGUAGES CXX)
+include(common/cmake/Frazil.cmake)
+
+option(FRAZIL_HIP "Build frazil.chacha's GPU kernels for AMD cards, with HIP" OFF)
+
+# The samplers give the same values everywhere only if no compiler fuses a multiply and an add.
+set(exact_floats -ffp-contract=off -fno-math-errno)
+
+add_library(chacha_core STATIC csrc/core/job.cpp csrc/cpu/cipher.cpp csrc/cpu/run.cpp)
+target_include_directories(chacha_core PUBLIC csrc)
+target_link_libraries(chacha_core PUBLIC frazil::common)
+target_compile_options(chacha_core PUBLIC
+  "$<$<COMPILE_LANGUAGE:CXX,HIP>:${exact_floats}>" $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
+frazil_add_simd_variants(chacha_core SOURCES csrc/cpu/kernel.cpp OPTIONS ${exact_floats})
+
+if(FRAZIL_HIP AND FRAZIL_WITH_CUDA)
+  message(FATAL_ERROR "FRAZIL_HIP and FRAZIL_CUDA are both on; a build serves one kind of GPU.")
+elseif(FRAZIL_HIP)
+  set(CMAKE_HIP_STANDARD 17)
+  enable_language(HIP)
+  set_source_files_properties(csrc/cuda/run.cu PROPERTIES LANGUAGE HIP)
+  set_target_properties(chacha_core PROPERTIES
+    HIP_STANDARD 17 HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}")
+endif()
+if(FRAZIL_HIP OR FRAZIL_WITH_CUDA)
+  target_sources(chacha_core PRIVATE csrc/cuda/run.cu)
+else()
+  target_sources(chacha_core PRIVATE csrc/cuda/no_gpu.cpp)
+endif()
+
+if(FRAZIL_BUILD_MODULE)
+  add_library(chacha_xla STATIC csrc/xla/handlers.cpp)
+  target_link_libraries(chacha_xla PUBLIC chacha_core)
+  # It only decodes arguments, and optimising XLA's templates is the slowest step of the build.
+  target_compile_options(chacha_xla PRIVATE $<$<CONFIG:Release>:-O1>)
+  frazil_use_xla(chacha_xla)
+  frazil_add_module(chacha SOURCES csrc/bindings/module.cpp LIBRARIES chacha_xla)
+endif()
+
+frazil_add_tests(chacha SOURCES tests/cpp/stream.cpp tests/cpp/samplers.cpp LIBRARIES chacha_core)
+frazil_add_sample(chacha SOURCES samples/keystream.cpp LIBRARIES chacha_core)

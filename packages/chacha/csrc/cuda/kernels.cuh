@@ -1,0 +1,156 @@
+// The GPU kernels. Each thread makes one block at a time, and a team of 32 passes its blocks
+// through shared memory, so that neighbouring threads write neighbouring addresses.
+#pragma once
+
+#include "cuda/runtime.h"
+#include "samplers/element.h"
+
+namespace frazil::chacha::gpu {
+
+inline constexpr int kThreads = 128;
+
+// A team's 32 blocks as 128 quarters. The quarters of a block are permuted, which keeps both the
+// writes (a block to a thread) and the reads (a quarter to a thread) free of bank conflicts.
+class Stage {
+ public:
+  __device__ Stage() : lane_(threadIdx.x % kTeam) {
+    __shared__ uint4 quarters[4 * kThreads];
+    team_ = quarters + 4 * (threadIdx.x - lane_);
+  }
+
+  __device__ void put(const u32* x) const {
+    sync_team();
+    CHACHA_UNROLL
+    for (int q = 0; q < 4; ++q) {
+      team_[4 * lane_ + (q ^ (lane_ >> 1 & 3))] =
+          make_uint4(x[4 * q], x[4 * q + 1], x[4 * q + 2], x[4 * q + 3]);
+    }
+    sync_team();
+  }
+
+  // Quarter lane + 32 i.
+  __device__ uint4 get(int i) const { return team_[(lane_ ^ (lane_ >> 3)) + kTeam * i]; }
+
+ private:
+  u32 lane_;
+  uint4* team_;
+};
+
+struct Slot {
+  u64 row, column;
+
+  __device__ Slot(const Plan& plan, u64 slot) {
+    const u64 width = plan.blocks_per_row;
+    row = plan.rows == 1 ? 0 : width == 1 ? slot : slot / width;
+    column = slot - row * width;
+  }
+};
+
+template <Map M>
+__device__ inline void mapped_block(const Plan& plan, u64 row, u64 index, u32* x) {
+  u32 state[kBlockWords];
+  plan.state(row, index, state);
+  block<OneLane>(state, plan.rounds, x);
+  Maps<OneLane>::apply<M>(x);
+}
+
+// Long rows of a direct plan: thread block (x, y) makes `steps` × kThreads whole blocks of row y.
+// The launcher sees to it that the counter does not carry out of word 12 on the way.
+//
+// The integer pipe is the limit: it alone does the xors and rotations, 640 a ChaCha20 block. So
+// the loop holds nothing else for it: no bounds, no addresses, no counter but word 12.
+template <int kRounds, Map M>
+__global__ void __launch_bounds__(kThreads)
+    long_rows(const CHACHA_GRID_CONSTANT Plan plan, int steps) {
+  const Stage stage;
+  const u64 row = blockIdx.y, column = u64{blockIdx.x} * steps * kThreads + threadIdx.x;
+  u32 state[kBlockWords];
+  plan.state(row, (plan.start(row) >> plan.shift) + column - threadIdx.x, state);
+  state[12] += threadIdx.x;
+  const u32 lane = threadIdx.x % kTeam;
+  uint4* out = reinterpret_cast<uint4*>(static_cast<u8*>(plan.out) + row * plan.count * plan.size) +
+               4 * (column - lane) + lane;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, state[12] += kThreads, out += 4 * kThreads) {
+    u32 x[kBlockWords];
+    CHACHA_UNROLL
+    for (int i = 0; i < kBlockWords; ++i) x[i] = state[i];
+    CHACHA_UNROLL
+    for (int done = 0; done < kRounds; done += 2) double_round<OneLane>(x);
+    CHACHA_UNROLL
+    for (int i = 0; i < kBlockWords; ++i) x[i] += state[i];
+    Maps<OneLane>::apply<M>(x);
+    stage.put(x);
+    CHACHA_UNROLL
+    for (int i = 0; i < 4; ++i) out[kTeam * i] = stage.get(i);
+  }
+}
+
+// A direct plan whose rows are whole blocks, so that slot s is block s of the output.
+template <Map M>
+__global__ void __launch_bounds__(kThreads) whole_blocks(const CHACHA_GRID_CONSTANT Plan plan) {
+  const Stage stage;
+  const u64 slots = plan.slots(), slot = u64{blockIdx.x} * kThreads + threadIdx.x;
+  const u32 lane = threadIdx.x % kTeam;
+  if (slot - lane >= slots) return;
+  const Slot at(plan, lesser(slot, slots - 1));
+  u32 x[kBlockWords];
+  mapped_block<M>(plan, at.row, (plan.start(at.row) >> plan.shift) + at.column, x);
+  stage.put(x);
+  const u32 quarters = 4 * static_cast<u32>(lesser<u64>(slots - (slot - lane), kTeam));
+  uint4* out = static_cast<uint4*>(plan.out) + 4 * (slot - lane) + lane;
+  CHACHA_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    if (lane + kTeam * i < quarters) out[kTeam * i] = stage.get(i);
+  }
+}
+
+// A block in shared memory, with what its elements need to know.
+struct alignas(16) Staged {
+  u32 words[kBlockWords];
+  u64 row, index, offset;  // Of the block's first element, even if the row begins after it.
+  int begin, end;          // The places that are in the row.
+  u32 padding[4];          // An odd number of 16-byte units spreads writes over the banks.
+};
+
+// Any plan, from block `skip` of each row on. Raises `*invalid`, if given, at a bad parameter.
+template <class Sampler>
+__global__ void __launch_bounds__(kThreads)
+    elements(const CHACHA_GRID_CONSTANT Plan plan, u64 skip, int* invalid) {
+  __shared__ Staged staged[kThreads];
+  const u32 lane = threadIdx.x % kTeam, per_block = 1 << plan.shift;
+  const u64 slot = u64{blockIdx.x} * kThreads + threadIdx.x;
+  if (slot - lane >= plan.slots()) return;
+  const Slot at(plan, lesser(slot, plan.slots() - 1));
+  const u64 start = plan.start(at.row), number = (start >> plan.shift) + skip + at.column;
+  u32 x[kBlockWords];
+  mapped_block<Sampler::kMap>(plan, at.row, number, x);
+
+  Staged& mine = staged[threadIdx.x];
+  CHACHA_UNROLL
+  for (int i = 0; i < kBlockWords; ++i) mine.words[i] = x[i];
+  const i64 lead = static_cast<i64>((number << plan.shift) - start);
+  mine.row = at.row, mine.index = start + lead, mine.offset = at.row * plan.count + lead;
+  mine.begin = lead < 0 ? -lead : 0;
+  mine.end = slot < plan.slots() ? lesser<i64>(plan.count - lead, per_block) : 0;
+  sync_team();
+
+  const bool shared =
+      plan.params[0].extent == Extent::shared && plan.params[1].extent == Extent::shared;
+  Sampler sampler(plan, 0, 0);
+#pragma unroll 1
+  for (u32 i = lane; i < kTeam * per_block; i += kTeam) {
+    const Staged& from = staged[threadIdx.x - lane + (i >> plan.shift)];
+    const int place = i & (per_block - 1);
+    if (place < from.begin || place >= from.end) continue;
+    const Element e{plan, from.words, place, from.row, from.index + place, from.offset + place};
+    if (!shared) sampler = Sampler(plan, e.row, e.offset);
+    if (sampler.valid) {
+      store(plan.out, e.offset, plan.size, sampler(e));
+    } else if (invalid) {
+      *invalid = 1;
+    }
+  }
+}
+
+}  // namespace frazil::chacha::gpu

@@ -1,0 +1,128 @@
+#include "cuda/run.h"
+
+#include <algorithm>
+
+#include "cuda/kernels.cuh"
+#include "samplers/select.h"
+
+namespace frazil::chacha::gpu {
+namespace {
+
+// Below this many blocks, one launch of a general kernel beats long_rows and a launch for its rest.
+constexpr u64 kLargeJob = 1 << 18;
+
+unsigned grid_for(const Plan& plan) {
+  const u64 grid = (plan.slots() + kThreads - 1) / kThreads;
+  if (grid > 0x7fffffff) throw std::invalid_argument("frazil.chacha: too many values for one call");
+  return static_cast<unsigned>(grid);
+}
+
+void launch_elements(Plan plan, u64 skip, Stream stream, int* invalid) {
+  plan.blocks_per_row -= skip;
+  if (plan.slots() == 0) return;
+  with_sampler(plan, [&](auto tag) {
+    using Sampler = typename decltype(tag)::type;
+    elements<Sampler><<<grid_for(plan), kThreads, 0, stream>>>(plan, skip, invalid);
+  });
+}
+
+// Whether every thread block of long_rows stays clear of a carry out of word 12. The counter of a
+// cipher state on the device is unknown here.
+bool cannot_carry(const Plan& plan, u64 span) {
+  if (plan.source != Source::key) return plan.source == Source::state32;
+  const u64 elements = span << plan.shift;
+  return plan.first % elements == 0 && plan.stride % elements == 0;
+}
+
+template <Map M>
+void launch_direct(const Plan& plan, Stream stream) {
+  const u64 row_bytes = plan.count * plan.size, whole = row_bytes / kBlockBytes;
+  // More steps spread a thread's set-up further, and fewer leave less of the GPU idle at the end.
+  int steps = 1;
+  while (steps < 8 && plan.slots() >= steps * 4 * kLargeJob && whole >= steps * 32u * kThreads) {
+    steps *= 2;
+  }
+  const u64 span = steps * kThreads;
+  const bool is_long = plan.slots() >= kLargeJob && whole >= 16 * span && plan.rows <= 65535;
+  if (is_long && (plan.rows == 1 || row_bytes % 16 == 0) && cannot_carry(plan, span)) {
+    const auto kernel = plan.rounds == 20   ? long_rows<20, M>
+                        : plan.rounds == 12 ? long_rows<12, M>
+                                            : long_rows<8, M>;
+    const dim3 grid(static_cast<unsigned>(whole / span), static_cast<unsigned>(plan.rows));
+    kernel<<<grid, kThreads, 0, stream>>>(plan, steps);
+    launch_elements(plan, grid.x * span, stream, nullptr);
+  } else if (row_bytes % kBlockBytes == 0) {
+    whole_blocks<M><<<grid_for(plan), kThreads, 0, stream>>>(plan);
+  } else {
+    launch_elements(plan, 0, stream, nullptr);
+  }
+}
+
+void launch(const Plan& plan, Stream stream, int* invalid) {
+  if (plan.slots() == 0) return;
+  if (!plan.direct || reinterpret_cast<std::uintptr_t>(plan.out) % 16) {
+    launch_elements(plan, 0, stream, invalid);
+  } else if (plan.map == Map::none) {
+    launch_direct<Map::none>(plan, stream);
+  } else if (plan.map == Map::uniform) {
+    launch_direct<Map::uniform>(plan, stream);
+  } else {
+    launch_direct<Map::normal>(plan, stream);
+  }
+  check(CHACHA_GPU(GetLastError)(), "launching a kernel");
+}
+
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : device_(device) {
+    check(CHACHA_GPU(GetDevice)(&previous_), "finding the current GPU");
+    check(CHACHA_GPU(SetDevice)(device), "selecting the array's GPU");
+  }
+  ~DeviceScope() {
+    if (previous_ != device_) static_cast<void>(CHACHA_GPU(SetDevice)(previous_));
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  int device_, previous_ = 0;
+};
+
+}  // namespace
+
+const char* platform() {
+#ifdef __HIPCC__
+  return "ROCM";
+#else
+  return "CUDA";
+#endif
+}
+
+void enqueue(const Plan& plan, void* stream) { launch(plan, static_cast<Stream>(stream), nullptr); }
+
+void run_checked(const Plan& plan, void* raw_stream, void* flag) {
+  const auto stream = static_cast<Stream>(raw_stream);
+  int invalid = 0;
+  check(CHACHA_GPU(MemsetAsync)(flag, 0, sizeof invalid, stream), "clearing a flag");
+  launch(plan, stream, static_cast<int*>(flag));
+  check(CHACHA_GPU(MemcpyAsync)(&invalid, flag, sizeof invalid, CHACHA_GPU(MemcpyDeviceToHost),
+                                stream),
+        "reading a flag");
+  check(CHACHA_GPU(StreamSynchronize)(stream), "running a kernel");
+  if (invalid) throw std::invalid_argument(requirement(plan.kind));
+}
+
+void enqueue_on(const Job& job, int device, void* stream) {
+  const Plan plan(job);
+  const DeviceScope scope(device);
+  CHACHA_GPU(StreamCaptureStatus) capture;
+  check(CHACHA_GPU(StreamIsCapturing)(static_cast<Stream>(stream), &capture), "reading a stream");
+  if (capture != CHACHA_GPU(StreamCaptureStatusNone)) {
+    throw std::runtime_error(
+        "chacha.Generator cannot be captured in a graph: every replay would repeat the same "
+        "values. Fill the array outside the graph.");
+  }
+  enqueue(plan, stream);
+}
+
+}  // namespace frazil::chacha::gpu

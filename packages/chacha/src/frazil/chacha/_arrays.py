@@ -1,0 +1,99 @@
+"""Finds the memory, device and stream of NumPy, torch and CuPy arrays, importing neither peer."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._backend import require_gpu
+
+
+class Memory(NamedTuple):
+    """Contiguous, aligned elements. Device -1 is the host."""
+
+    address: int
+    size: int
+    device: int = -1
+    stream: int = 0
+
+
+Fill = Callable[[Memory], None]
+
+
+def _is(array: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(array, getattr(sys.modules[module], name))
+
+
+def _refuse_overlap(operation: str, shape: Any, strides: Any) -> None:
+    if 0 not in shape and any(n > 1 and s == 0 for n, s in zip(shape, strides, strict=True)):
+        raise ValueError(
+            f"{operation}: the array is broadcast (strides {tuple(strides)}), so its elements "
+            "would share values; fill a copy"
+        )
+
+
+def _fill_numpy(operation: str, array: np.ndarray, fill: Fill) -> None:
+    if not array.flags.writeable:
+        raise ValueError(f"{operation}: the array is read-only; fill a copy")
+    _refuse_overlap(operation, array.shape, array.strides)
+    dense = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    fill(Memory(dense.ctypes.data, dense.size))
+    if dense is not array:
+        array[...] = dense
+
+
+def _fill_cupy(operation: str, array: Any, fill: Fill) -> None:
+    cupy = sys.modules["cupy"]
+    require_gpu("rocm" if cupy.cuda.runtime.is_hip else "cuda")
+    _refuse_overlap(operation, array.shape, array.strides)
+    with array.device:
+        usable = array.flags.c_contiguous and array.data.ptr % array.itemsize == 0
+        dense = array if usable else array.copy(order="C")
+        stream = cupy.cuda.get_current_stream().ptr
+        fill(Memory(dense.data.ptr, dense.size, array.device.id, stream))
+        if dense is not array:
+            array[...] = dense
+
+
+def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
+    torch = sys.modules["torch"]
+    if array.device.type not in ("cpu", "cuda") or array.layout != torch.strided:
+        raise ValueError(
+            f"{operation}: expected a dense tensor on a CPU or CUDA device, got {array.layout} on "
+            f"{array.device}"
+        )
+    if array.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{operation}: the tensor requires grad; fill it under torch.no_grad()")
+    _refuse_overlap(operation, array.shape, array.stride())
+    dense = array.resolve_neg().contiguous()
+    if dense.data_ptr() % dense.element_size():
+        dense = dense.clone()
+    memory = Memory(dense.data_ptr(), dense.numel())
+    if memory.size and not memory.address:
+        raise ValueError(
+            f"{operation}: a {type(array).__name__} has no memory of its own; fill its local tensor"
+        )
+    if array.is_cuda:
+        require_gpu("rocm" if torch.version.hip else "cuda")
+        stream = torch.cuda.current_stream(array.device).cuda_stream
+        memory = memory._replace(device=array.device.index, stream=stream)
+    fill(memory)
+    if dense is not array:
+        array.copy_(dense)
+    else:  # Lets autograd notice if it had saved the old values.
+        torch.autograd.graph.increment_version(array)
+
+
+def adapt(operation: str, array: Any) -> tuple[str, Callable[[str, Any, Fill], None]]:
+    """The name of the array's dtype, and the function that runs a `Fill` on it in C order."""
+    if isinstance(array, np.ndarray):
+        return array.dtype.name, _fill_numpy
+    if _is(array, "torch", "Tensor"):
+        return str(array.dtype).removeprefix("torch."), _fill_torch
+    if _is(array, "cupy", "ndarray"):
+        return array.dtype.name, _fill_cupy
+    raise TypeError(
+        f"{operation}: expected a NumPy, torch or CuPy array, got {type(array).__name__}; JAX "
+        "arrays cannot change, so draw those with chacha.key()"
+    )

@@ -1,0 +1,41 @@
+"""Which kernels serve a device."""
+
+import jax
+
+from . import _native
+from ._common import loader
+
+
+def require_gpu(platform: str) -> None:
+    """Raises, with the cause and a remedy, unless this build can run on "cuda" or "rocm"."""
+    if platform == "cuda":
+        loader.require_gpu(_native)
+    elif "ROCM" not in _native.handlers():
+        raise RuntimeError(
+            "frazil.chacha cannot use an AMD GPU: it was built without HIP. Install it again with "
+            "-Ccmake.define.FRAZIL_HIP=ON."
+        )
+
+
+def backend(device: jax.Device | str | None = None) -> str:
+    """Names the kernels that draw on `device`: a JAX device, "cpu", "gpu", or JAX's default.
+
+    The answer is "generic", "sse2", "avx2", "avx512" or "neon" on a CPU, "cuda" or "hip" on a GPU,
+    and "xla" elsewhere. A GPU that cannot be used raises RuntimeError.
+    """
+    if device is None:
+        device = jax.config.jax_default_device or jax.devices()[0]
+    platform = device if isinstance(device, str) else device.platform
+    if platform == "cpu":
+        return _native.simd()
+    if platform == "rocm" or (platform == "gpu" and "ROCM" in _native.handlers()):
+        require_gpu("rocm")
+        return "hip"
+    if platform in ("gpu", "cuda"):
+        require_gpu("cuda")
+        return "cuda"
+    if isinstance(device, str) and device != "tpu":
+        raise ValueError(
+            f"chacha.backend: unknown device {device!r}; give 'cpu', 'gpu' or a device"
+        )
+    return "xla"

@@ -1,0 +1,62 @@
+"""Everything that leans on JAX's internals or differs among its versions.
+
+Each use is optional: if JAX has moved what it needs, a warning says what is lost, and keys work.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+
+
+def _lost(what: str, error: Exception) -> None:
+    warnings.warn(
+        f"frazil.chacha does not know the internals of jax {jax.__version__} ({error!r}), so "
+        f"{what}. Upgrade frazil-chacha, or use jax 0.10 to 0.12.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def _prng_module() -> Any:
+    """Where JAX defines its key arrays, which has moved between versions."""
+    from jax.extend.random import threefry_prng_impl
+
+    return sys.modules[type(threefry_prng_impl).__module__]
+
+
+def complete(spec: Any) -> Any:
+    """Registers an implementation by name, and declares that it takes `out_sharding`."""
+    try:
+        impl = spec._impl
+        if "supports_out_sharding" in impl._fields:
+            impl = impl._replace(supports_out_sharding=True)
+        _prng_module().register_prng(impl)
+        return type(spec)(impl)
+    except (AttributeError, ImportError, TypeError, ValueError) as error:
+        _lost("orbax cannot restore its keys, and jax.random may refuse out_sharding=", error)
+        return spec
+
+
+def hide_in_repr(dtype_names: Collection[str]) -> None:
+    """Makes `repr` and `str` leave out the words of keys with these dtypes, and of no others."""
+    try:
+        array_type = _prng_module().PRNGKeyArray
+        original: Callable[[Any], str] = array_type.__repr__
+
+        def __repr__(self: Any) -> str:
+            if self.dtype.name in dtype_names:
+                return f"Array({self.shape}, dtype={self.dtype.name}) overlaying a secret"
+            return original(self)
+
+        array_type.__repr__ = __repr__
+    except (AttributeError, ImportError, TypeError) as error:
+        _lost("printing a key shows its secret", error)
+
+
+def varying_axes(x: Any) -> frozenset[Any]:
+    """The mesh axes over which `x` varies inside shard_map."""
+    aval: Any = jax.typeof(x)
+    return aval.mat.varying if hasattr(aval, "mat") else aval.vma

@@ -1,0 +1,11 @@
+"""Sizes of the RFC 8439 state and its parts."""
+
+import jax.numpy as jnp
+
+ChaChaStateShape = (4, 4)
+ChaChaStateElementType = jnp.uint32
+ChaChaStateElementCount, ChaChaStateElementBitWidth, ChaChaStateBitSize = 16, 32, 512
+
+ChaChaKeySizeInBits, ChaChaKeySizeInBytes, ChaChaKeySizeInWords = 256, 32, 8
+ChaChaNonceSizeInBits, ChaChaNonceSizeInBytes, ChaChaNonceSizeInWords = 96, 12, 3
+ChaChaCounterSizeInBits, ChaChaCounterSizeInBytes, ChaChaCounterSizeInWords = 32, 4, 1

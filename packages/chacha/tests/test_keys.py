@@ -1,0 +1,127 @@
+"""A ChaCha key is a first-class JAX key, and stays secret."""
+
+import ast
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.random import bits, key_data, split
+from numpy.testing import assert_allclose, assert_array_equal
+
+from frazil import chacha
+from frazil.chacha import _jax_private, _native
+
+
+def test_key_data_is_the_secret():
+    secret = bytes(range(100, 132))
+    for form in (secret, bytearray(secret), memoryview(secret)):
+        assert np.asarray(key_data(chacha.key(form))).tobytes() == secret
+    assert key_data(chacha.insecure_key(2**32 + 42)).tolist() == [42, 1, 0, 0, 0, 0, 0, 0]
+    assert (key_data(chacha.key()) != key_data(chacha.key())).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: chacha.key(987654), TypeError, "integer seed.*insecure_key"),
+        (lambda: chacha.key(np.int64(987654)), TypeError, "integer seed"),
+        (lambda: chacha.key(b"987654"), ValueError, "exactly 32 bytes, got 6"),
+        (lambda: chacha.key("987654".ljust(32)), TypeError, "32 bytes, got str"),
+        (lambda: chacha.key(None, b"987654"), TypeError, "8, 12 or 20"),
+        (lambda: chacha.key(rounds=10), ValueError, "8, 12 or 20, got 10"),
+        (lambda: chacha.insecure_key(-987654), ValueError, "negative"),
+        (lambda: chacha.insecure_key(b"987654"), TypeError, "Python integer"),
+        (lambda: jax.random.key(987654, impl="chacha20"), TypeError, r"chacha\.key\(\)"),
+        (lambda: chacha.normal(jax.random.key(987654)), TypeError, "key from chacha.key.*fry"),
+        (lambda: chacha.normal(b"987654"), TypeError, "key from chacha.key.*bytes"),
+        (lambda: chacha.normal(split(chacha.key())), ValueError, "one key.*vmap"),
+        (lambda: chacha.Generator(987654), TypeError, "Generator: an integer seed"),
+        (lambda: chacha.BitGenerator(b"987654"), ValueError, "BitGenerator.*got 6"),
+        (lambda: jax.jit(chacha.key)(), RuntimeError, "tracing.*pass it in"),
+    ],
+)
+def test_errors_name_the_cause_and_not_the_secret(call, error, message):
+    with pytest.raises(error, match=message) as caught:
+        call()
+    assert "987654" not in str(caught.value)
+
+
+def test_printing_hides_our_keys_only():
+    key = chacha.insecure_key(987654)
+    for text in (repr(key), str(key), f"{key}", repr({"keys": key[None]})):
+        assert "chacha20" in text
+        assert "987654" not in text
+    assert "987654" in repr(jax.random.key(987654))
+
+
+def test_a_key_passed_as_an_argument_stays_out_of_the_program():
+    lowered = jax.jit(chacha.normal).lower(chacha.insecure_key(987654))
+    assert "987654" not in lowered.as_text()
+
+
+def test_unknown_internals_give_a_warning(monkeypatch):
+    monkeypatch.setattr(_jax_private, "_prng_module", object)
+    with pytest.warns(RuntimeWarning, match="orbax cannot restore"):
+        assert _jax_private.complete("spec") == "spec"
+    with pytest.warns(RuntimeWarning, match="shows its secret"):
+        _jax_private.hide_in_repr([])
+
+
+def test_scan_equals_a_loop(key):
+    def step(key, _):
+        key, sub = split(key)
+        return key, chacha.normal(sub, (3,))
+
+    scanned = jax.lax.scan(step, key, length=4)[1]
+    for row in scanned:
+        key, expected = step(key, None)
+        assert_array_equal(row, expected)
+
+
+def test_grad_through_scan_and_remat(key):
+    @jax.checkpoint
+    def step(total, key):
+        return total * chacha.normal(key) + jax.random.uniform(key), None
+
+    keys = split(key, 3)
+    slope = jax.grad(lambda x: jax.lax.scan(step, x, keys)[0])(1.0)
+    assert_allclose(slope, np.prod(jax.vmap(chacha.normal)(keys)), rtol=1e-6)
+
+
+def test_jax_random_samplers_take_the_key(key):
+    assert sorted(jax.random.permutation(key, 100).tolist()) == list(range(100))
+    assert_allclose(jax.random.gamma(key, 3.0, (4000,)).mean(), 3, atol=0.15)
+    assert_allclose(jax.random.normal(key, (4000,)).std(), 1, atol=0.05)
+
+
+def test_a_key_restored_in_a_fresh_process_goes_on_with_its_stream():
+    key = split(chacha.key(rounds=12))[1]
+    assert pickle.loads(pickle.dumps(key)).dtype == key.dtype
+    code = "import jax, pickle, sys; print(jax.random.bits(pickle.load(sys.stdin.buffer), (4,)))"
+    output = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(key))
+    assert output.decode().strip() == str(bits(key, (4,)))
+
+
+def test_backend_names_the_kernels(backend):
+    assert chacha.backend() == ("cuda" if backend == "gpu" else backend)
+
+
+def test_asking_for_a_missing_gpu_says_why():
+    if _native.probe_driver()[3]:
+        pytest.skip("there is a GPU")
+    with pytest.raises(RuntimeError, match=r"frazil\.chacha cannot use a GPU: .+\. .+"):
+        chacha.backend("gpu")
+
+
+def test_the_stub_lists_the_native_module():
+    stub = ast.parse(Path(chacha.__file__).with_name("_native.pyi").read_bytes())
+    nodes = {node.name: node for node in stub.body if hasattr(node, "name")}
+    assert {*nodes, "build_info"} == {name for name in vars(_native) if name[0] != "_"}
+    for name in ("Kind", "Source", "Type"):
+        members = {line.targets[0].id: line.value.value for line in nodes[name].body}
+        assert members == {member.name: member.value for member in getattr(_native, name)}

@@ -1,0 +1,135 @@
+"""Sharded draws equal unsharded ones, and each device makes only its share."""
+
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_array_equal
+
+from frazil import chacha
+
+pytestmark = pytest.mark.usefixtures("cpu", "strict")
+
+SHAPE = (12, 22)  # No share of it is a whole number of blocks.
+SAMPLERS = {
+    "bits": lambda k, **kw: jax.random.bits(k, SHAPE, "uint8", **kw),
+    "jax.normal": lambda k, **kw: jax.random.normal(k, SHAPE, **kw),
+    "normal": lambda k, **kw: chacha.normal(k, SHAPE, **kw),
+    "flat": lambda k, **kw: chacha.uniform(k, (12 * 1024,), **kw),
+    "randint": lambda k, **kw: chacha.randint(k, SHAPE, -5, 99, **kw),
+    "poisson": lambda k, **kw: chacha.poisson(k, np.arange(22.0), SHAPE, **kw),
+    "gaussian": lambda k, **kw: chacha.discrete_gaussian(k, 9.0, SHAPE, **kw),
+}
+both_meshes = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+
+
+def make_mesh(axis_type, **sizes):
+    devices = np.reshape(jax.devices("cpu")[: math.prod(sizes.values())], tuple(sizes.values()))
+    return Mesh(devices, tuple(sizes), axis_types=(axis_type,) * len(sizes))
+
+
+def run(function, *args, shares=None, **options):
+    """The result; with `shares`, after checking that a device draws that part and talks to none."""
+    compiled = jax.jit(function, **options).lower(*args).compile()
+    out = compiled(*args)
+    if shares:
+        text = compiled.as_text()
+        assert not re.search("all-gather|all-reduce|all-to-all|collective-permute", text)
+        (drawn,) = re.findall(r"= \w+\[([\d,]+)\]\S* custom-call.*frazil_chacha", text)
+        assert math.prod(map(int, drawn.split(","))) * shares == out.size
+    return out
+
+
+def sharded(sampler, key, mesh, spec, shares=None):
+    with jax.set_mesh(mesh):
+        if mesh.axis_types[0] == AxisType.Auto:
+            return run(sampler, key, shares=shares, out_shardings=NamedSharding(mesh, spec))
+        return run(lambda k: sampler(k, out_sharding=spec), key, shares=shares)
+
+
+@both_meshes
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_the_leading_axis(key, axis_type, name):
+    out = sharded(SAMPLERS[name], key, make_mesh(axis_type, x=4), P("x"), shares=4)
+    assert_array_equal(out, SAMPLERS[name](key))
+    assert out.sharding.spec[0] == "x"
+
+
+@both_meshes
+@pytest.mark.parametrize(
+    ("sizes", "spec", "shares"),
+    [
+        ({"x": 3}, P("x"), 3),
+        ({"x": 2, "y": 2}, P("y"), 2),
+        ({"x": 2, "y": 2}, P(("y", "x")), 4),
+        ({"x": 2, "y": 2}, P("x", "y"), None),
+        ({"x": 2}, P(None, "x"), None),
+        ({"x": 4}, P(), None),
+    ],
+    ids=str,
+)
+def test_other_layouts(key, axis_type, sizes, spec, shares):
+    out = sharded(SAMPLERS["normal"], key, make_mesh(axis_type, **sizes), spec, shares)
+    assert_array_equal(out, SAMPLERS["normal"](key))
+
+
+def test_out_sharding_without_jit(key):
+    mesh = make_mesh(AxisType.Explicit, x=4)
+    for name in ("bits", "normal"):
+        with jax.set_mesh(mesh):
+            out = SAMPLERS[name](key, out_sharding=P("x"))
+        assert out.addressable_shards[0].data.shape == (3, 22)
+        assert_array_equal(out, SAMPLERS[name](key))
+
+
+@both_meshes
+@pytest.mark.parametrize("sampler", [jax.random.bits, chacha.normal])
+def test_sharded_keys_under_vmap(key, axis_type, sampler):
+    mesh, keys = make_mesh(axis_type, x=4), jax.random.split(key, 8)
+    function = jax.vmap(lambda k: sampler(k, (4, 5)))
+    with jax.set_mesh(mesh):
+        out = run(function, jax.device_put(keys, NamedSharding(mesh, P("x"))), shares=4)
+    assert_array_equal(out, function(keys))
+
+
+@both_meshes
+def test_noise_keeps_the_sharding_of_its_values(key, axis_type):
+    mesh, values = make_mesh(axis_type, x=4), jnp.arange(264.0).reshape(SHAPE)
+    placed = jax.device_put(values, NamedSharding(mesh, P("x")))
+    with jax.set_mesh(mesh):
+        out = run(lambda k, x: chacha.add_gaussian_noise(k, x, 0.5), key, placed, shares=4)
+    assert out.sharding.is_equivalent_to(placed.sharding, 2)
+    assert_array_equal(out, chacha.add_gaussian_noise(key, values, 0.5))
+
+
+def test_shard_map(key):
+    def local(key, index, values):
+        mine = jax.random.fold_in(key, index)
+        noise = chacha.normal(mine, (5,)) + jax.random.uniform(jax.random.split(mine)[0], (5,))
+        return noise + chacha.add_gaussian_noise(key, values, 1.0)
+
+    values, mesh = jnp.arange(20.0), make_mesh(AxisType.Auto, x=4)
+    mapped = jax.shard_map(
+        lambda k, x: local(k, jax.lax.axis_index("x"), x),
+        mesh=mesh,
+        in_specs=(P(), P("x")),
+        out_specs=P("x"),
+    )
+    expected = jax.vmap(local, (None, 0, 0))(key, jnp.arange(4), values.reshape(4, 5))
+    np.testing.assert_allclose(jax.jit(mapped)(key, values), expected.ravel(), rtol=1e-6)
+
+
+def test_shard_map_knows_that_noised_values_vary(key):
+    mapped = jax.shard_map(
+        lambda k, x: chacha.add_gaussian_noise(k, x, 1.0),
+        mesh=make_mesh(AxisType.Auto, x=4),
+        in_specs=(P(), P("x")),
+        out_specs=P(),
+    )
+    with pytest.raises(ValueError, match="replicat"):
+        jax.jit(mapped)(key, jnp.arange(20.0))
