@@ -1,0 +1,26 @@
+# The CUDA back end. It is all host code: kernels are compiled by NVRTC when they are first used.
+
+# These two make no CUDA call, so every build tests them.
+add_library(frazil_tensor_cuda STATIC block_pool.cpp disk_cache.cpp)
+target_link_libraries(frazil_tensor_cuda PUBLIC frazil_tensor_headers frazil::common)
+
+if(NOT FRAZIL_WITH_CUDA)
+  target_sources(frazil_tensor_cuda PRIVATE no_cuda.cpp)
+  return()
+endif()
+
+target_sources(frazil_tensor_cuda PRIVATE compiler.cpp dnn.cpp dnn_graph.cpp examples.cpp
+  generated.cpp gpu.cpp launch.cpp matmul.cpp memory.cpp queue.cpp source.cpp)
+frazil_use_cuda(frazil_tensor_cuda cudart cublasLt nvrtc cudnn cudnn_frontend)
+# Graph building is not where the time goes, and optimising it fully takes minutes.
+set_source_files_properties(dnn_graph.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+set(text "")
+foreach(name numbers math loops map reduce scan sort gather scatter)
+  set(file "${CMAKE_CURRENT_SOURCE_DIR}/device/${name}.cuh")
+  file(READ "${file}" content)
+  string(APPEND text "constexpr char text_of_${name}[] = R\"cuh(${content})cuh\";\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+endforeach()
+file(CONFIGURE OUTPUT device_text.inc CONTENT "@text@" @ONLY)
+target_include_directories(frazil_tensor_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

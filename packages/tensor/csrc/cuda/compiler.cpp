@@ -1,0 +1,121 @@
+#include "cuda/compiler.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <limits>
+#include <thread>
+
+#include "cuda/disk_cache.h"
+#include "cuda/runtime.h"
+#include "cuda/source.h"
+#include "frazil/cuda/library.h"
+#include "frazil/handle.h"
+
+#define NVRTC(function) FRAZIL_CUDA_FUNCTION(nvrtc, function)
+
+namespace frazil::tensor::cuda {
+namespace {
+
+void check_nvrtc(nvrtcResult status, const std::string& log = "") {
+  if (status == NVRTC_SUCCESS) return;
+  throw std::runtime_error(std::string("compiling a GPU kernel failed: ") +
+                           NVRTC(nvrtcGetErrorString)(status) + "\n" + log);
+}
+
+void destroy_program(nvrtcProgram program) { NVRTC(nvrtcDestroyProgram)(&program); }
+
+// Without contraction, a result does not depend on which ops were fused.
+std::vector<std::string> options_for(int architecture) {
+  return {"--std=c++17", "--device-as-default-execution-space", "--fmad=false",
+          "--gpu-architecture=sm_" + std::to_string(architecture)};
+}
+
+std::string cached_cubin(const std::string& source, int architecture) {
+  int major = 0, minor = 0;
+  check_nvrtc(NVRTC(nvrtcVersion)(&major, &minor));
+  std::string key = "nvrtc " + std::to_string(major) + "." + std::to_string(minor);
+  for (const std::string& option : options_for(architecture)) key += " " + option;
+  key += "\n" + source;
+  if (auto cubin = DiskCache::shared().load(key)) return *cubin;
+  std::string cubin = compile(source, architecture);
+  DiskCache::shared().store(key, cubin);
+  return cubin;
+}
+
+}  // namespace
+
+std::string compile(const std::string& source, int architecture) {
+  nvrtcProgram program;
+  check_nvrtc(
+      NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const Handle<nvrtcProgram, destroy_program> owner(program);
+  const std::vector<std::string> options = options_for(architecture);
+  std::vector<const char*> words;
+  for (const std::string& option : options) words.push_back(option.c_str());
+
+  const nvrtcResult status = NVRTC(nvrtcCompileProgram)(program, words.size(), words.data());
+  size_t size = 0;
+  if (status == NVRTC_ERROR_INVALID_OPTION) {
+    check_nvrtc(status, "This NVRTC does not know sm_" + std::to_string(architecture) +
+                            "; `frazil doctor` says which CUDA version the GPU needs.");
+  } else if (status != NVRTC_SUCCESS) {
+    check_nvrtc(NVRTC(nvrtcGetProgramLogSize)(program, &size));
+    std::string log(size, '\0');
+    check_nvrtc(NVRTC(nvrtcGetProgramLog)(program, log.data()));
+    check_nvrtc(status, log);
+  }
+  check_nvrtc(NVRTC(nvrtcGetCUBINSize)(program, &size));
+  std::string cubin(size, '\0');
+  check_nvrtc(NVRTC(nvrtcGetCUBIN)(program, cubin.data()));
+  return cubin;
+}
+
+int architecture_of(int device) {
+  int major = 0, minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "a GPU query");
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "a GPU query");
+  return 10 * major + minor;
+}
+
+KernelCache::KernelCache(Queue& queue)
+    : queue_(queue), architecture_(architecture_of(queue.device())) {}
+
+void KernelCache::submit(const Launch& launch) {
+  if (launch.blocks > std::numeric_limits<int>::max()) {
+    throw std::overflow_error(std::string(launch.kernel.name) + " of " +
+                              std::to_string(launch.elements) +
+                              " elements is past CUDA's limit on one launch; work in pieces");
+  }
+  std::string key = launch.key();
+  const auto found = kernels_.find(key);
+  Kernel& kernel = found != kernels_.end() ? found->second : start_compiling(launch, key);
+  const dim3 grid(launch.blocks, launch.splits);
+  queue_.submit([&kernel, grid, arguments = launch.arguments](
+                    cudaStream_t stream) { kernel.run(grid, arguments, stream); },
+                /*hold=*/!kernel.function);
+}
+
+KernelCache::Kernel& KernelCache::start_compiling(const Launch& launch, std::string key) {
+  static const size_t most = std::clamp(std::thread::hardware_concurrency(), 1u, 16u);
+  for (; compiling_.size() >= most; compiling_.pop_front()) compiling_.front().wait();
+  compiling_.push_back(
+      std::async(std::launch::async, cached_cubin, source_of(launch), architecture_));
+  return kernels_[std::move(key)] = {launch.kernel.name, compiling_.back()};
+}
+
+void KernelCache::Kernel::run(dim3 grid, const std::vector<int64_t>& arguments,
+                              cudaStream_t stream) {
+  if (!function) {
+    // Loading is lazy, so the cubin is kept as long as the library is: for good.
+    cudaLibrary_t library;
+    check(
+        cudaLibraryLoadData(&library, cubin.get().data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a GPU kernel");
+    check(cudaLibraryGetKernel(&function, library, name), "loading a GPU kernel");
+  }
+  void* argument = const_cast<int64_t*>(arguments.data());
+  check(cudaLaunchKernel(function, grid, kThreads, &argument, 0, stream), "launching a GPU kernel");
+}
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,91 @@
+// cudnn-frontend behind plain structs. Its headers take over a minute to compile, so
+// dnn_graph.cpp is the only file that sees them, and it includes no other header of ours.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+struct cudnnContext;
+struct CUstream_st;
+
+namespace cudnn_frontend::graph {
+class Graph;
+}
+
+namespace frazil::tensor::cuda::dnn {
+
+enum class Type { Float16, BFloat16, Float32, Float64 };
+
+// Strides count elements. Every pointer given to a plan is aligned to 16 bytes.
+struct Layout {
+  std::vector<int64_t> dims, strides;
+};
+
+// Cross-correlation of x (N, C, ...) with w (K, C / groups, ...), giving y (N, K, ...).
+// Pointers, in order: x, w, y. The pass says which of them is written.
+struct Convolution {
+  enum class Pass { Forward, InputGradient, WeightGradient } pass;
+  Type type;
+  Layout x, w, y;
+  std::vector<int64_t> padding, stride, dilation;
+};
+
+// All layouts are (batch, heads, length, width); `stats` is the dense float32 log-sum-exp of each
+// row of scores. Pointers, in order: q, k, v, out, stats, bias, then for the backward pass d_out,
+// dq, dk, dv, and if `explicit_lengths`, the lengths of q and of k as one int32 a batch entry.
+struct Attention {
+  bool backward;
+  Type type;
+  Layout q, k, v, out;
+  std::optional<Layout> bias;
+  Layout d_out, dq, dk, dv;
+  float scale;
+  bool causal;
+  bool explicit_lengths;
+};
+
+// cuDNN has no engine for a problem. Any other failure is a std::runtime_error.
+struct Unsupported : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Belongs to the device that is current when it is made. One thread uses it at a time.
+class Handle {
+ public:
+  // `library` is the result of dlopen on cuDNN.
+  explicit Handle(void* library);
+  ~Handle();
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  void set_stream(CUstream_st* stream);
+  // Versions of the library and of the front end: a saved plan suits only the same pair.
+  std::string version() const;
+  cudnnContext* get() const { return handle_; }
+
+ private:
+  cudnnContext* handle_ = nullptr;
+};
+
+class Plan {
+ public:
+  Plan(Handle& handle, const Convolution& problem);
+  Plan(Handle& handle, const Attention& problem);
+  // Restores what `save` gave. This briefly captures the handle's stream, which must be idle.
+  Plan(Handle& handle, const std::string& saved);
+
+  // Empty for an engine that cannot be saved.
+  std::optional<std::string> save() const;
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+  void run(Handle& handle, const std::vector<void*>& pointers, void* workspace) const;
+
+ private:
+  std::shared_ptr<cudnn_frontend::graph::Graph> graph_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace frazil::tensor::cuda::dnn

@@ -1,0 +1,95 @@
+// Sources of each form of kernel, so that a machine with no GPU can check that they compile.
+#include <set>
+
+#include "cuda/generated.h"
+#include "cuda/runtime.h"
+#include "cuda/source.h"
+
+namespace frazil::tensor::cuda {
+namespace {
+
+// Keeps each launch's source in place of running it. Its buffers have no memory.
+class Recorder final : public GeneratedKernels {
+ public:
+  std::shared_ptr<Buffer> allocate_bytes(size_t) override { return std::make_shared<Buffer>(); }
+  void upload(void*, const void*, size_t) override {}
+  void download(void*, const void*, size_t) override {}
+
+  std::set<std::string> sources;
+
+ private:
+  void launch(const Launch& launch) override { sources.insert(source_of(launch)); }
+  int64_t fault_address() override { return 0; }
+};
+
+DType result_type(const OpInfo& op, DType dtype) {
+  if (op.result == Result::Bool) return DType::Bool;
+  if (op.result == Result::Real && is_kind(dtype, kComplex)) {
+    return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+  }
+  if (op.result == Result::Complex) {
+    return dtype == DType::Float64 ? DType::Complex128 : DType::Complex64;
+  }
+  return dtype;
+}
+
+// Every op that takes `dtype`, and every cast from it, as the outputs of one kernel.
+void record_ops(Recorder& recorder, DType dtype) {
+  ProgramWriter writer;
+  std::vector<int>& results = writer.program.results;
+  const int x = writer.load(0, dtype), y = writer.constant({}, dtype);
+  const int condition = writer.apply(Op::Equal, DType::Bool, x, y);
+  results.push_back(writer.add({Instruction::Index, {}, DType::Int64, {1}}));
+  for (int i = 0; i < kOpCount; ++i) {
+    if (!is_kind(dtype, kOps[i].kinds)) continue;
+    const int first = Op(i) == Op::Where ? condition : x;
+    results.push_back(writer.apply(Op(i), result_type(kOps[i], dtype), first, y, x));
+  }
+  for (int i = 0; i < kDTypeCount; ++i) {
+    results.push_back(writer.add({Instruction::Cast, {}, DType(i), {x}}));
+  }
+  Map map{writer.program, {recorder.empty({3}, dtype), {nullptr, 0, {3}, {1}, DType::Int64}}, {}};
+  for (int result : results) {
+    map.outputs.push_back(recorder.empty({3}, writer.program.code[result].dtype));
+  }
+  recorder.run(map);
+}
+
+void record_templates(Recorder& recorder, DType dtype, const Shape& shape) {
+  const View x = recorder.empty(shape, dtype), y = recorder.empty(shape, dtype);
+  const View indices = repeated(recorder.empty({shape[0], 1}, DType::Int64), shape);
+  const bool number = is_kind(dtype, kNumber), ordered = is_kind(dtype, kOrdered);
+  ProgramWriter identity;
+  identity.program.results = {identity.load(0, dtype)};
+  const auto reduce = [&](Reduction reduction, int axis, DType output) {
+    recorder.run(Reduce{identity.program,
+                        reduction,
+                        shape,
+                        {axis},
+                        {x},
+                        recorder.empty({shape[1 - axis]}, output)});
+  };
+  recorder.copy(x, y);
+  reduce(number ? Reduction::Sum : Reduction::Min, 0, dtype);
+  reduce(ordered ? Reduction::Max : Reduction::Prod, 1, dtype);
+  if (ordered) reduce(Reduction::ArgMin, 1, DType::Int64);
+  if (number) recorder.run(Scan{Reduction::Sum, 1, x, y});
+  if (ordered) recorder.run(ArgSort{1, true, x, recorder.empty(shape, DType::Int64)});
+  recorder.run(Gather{0, x, indices, y});
+  recorder.run(Scatter{number ? Combine::Add : Combine::Set, 0, indices, x, y});
+}
+
+}  // namespace
+
+std::vector<std::string> example_sources(DType dtype) {
+  Recorder recorder;
+  record_ops(recorder, dtype);
+  record_templates(recorder, dtype, {512, 2048});
+  if (dtype == DType::Float32) {
+    record_templates(recorder, dtype, {3, 5});
+    record_templates(recorder, dtype, {1 << 17, 1 << 16});
+  }
+  return {recorder.sources.begin(), recorder.sources.end()};
+}
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,53 @@
+// The six required kernels, as launches of the templates in device/.
+#pragma once
+
+#include "core/backend.h"
+#include "cuda/launch.h"
+
+namespace frazil::tensor::cuda {
+
+// Plans launches and makes no CUDA call, so their sources can be had without a GPU.
+class GeneratedKernels : public Backend {
+ public:
+  void run(const Map& kernel) override;
+  void run(const Reduce& kernel) override;
+  void run(const Scan& kernel) override;
+  void run(const ArgSort& kernel) override;
+  void run(const Gather& kernel) override;
+  void run(const Scatter& kernel) override;
+
+ protected:
+  virtual void launch(const Launch& launch) = 0;
+  // Where a kernel that is about to be launched reports a bad index.
+  virtual int64_t fault_address() = 0;
+
+ private:
+  View sorting_order(const Scatter& kernel);
+};
+
+// Builds a Program an instruction at a time. Each method returns the value that it defines.
+struct ProgramWriter {
+  int add(Instruction instruction) {
+    program.code.push_back(instruction);
+    return static_cast<int>(program.code.size()) - 1;
+  }
+  int load(int input, DType dtype) { return add({Instruction::Load, {}, dtype, {input}}); }
+  int constant(Scalar value, DType dtype) {
+    program.constants.push_back(value);
+    return add({Instruction::Constant, {}, dtype, {int(program.constants.size()) - 1}});
+  }
+  int apply(Op op, DType dtype, int a, int b = 0, int c = 0) {
+    return add({Instruction::Apply, op, dtype, {a, b, c}});
+  }
+
+  Program program;
+};
+
+// `view` with each of the first `axes` axes that it only repeats cut to one element.
+View unrepeated(View view, int axes);
+// The reverse: `view` repeated along its axes of extent 1, to `shape`.
+View repeated(View view, const Shape& shape);
+// As Backend::dense, and also aligned to the 16 bytes that NVIDIA's libraries assume.
+View aligned_dense(Backend& backend, const View& view, const Axes& order);
+
+}  // namespace frazil::tensor::cuda

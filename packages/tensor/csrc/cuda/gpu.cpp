@@ -1,0 +1,203 @@
+#include "cuda/gpu.h"
+
+#include <atomic>
+#include <utility>
+
+namespace frazil::tensor::cuda {
+namespace {
+
+void (*loader)() = nullptr;
+
+Gpu& gpu(int index) {
+  static std::atomic<Gpu*> started[kMaxDevices];
+  static std::mutex mutex;
+  if (is_forked_child()) {
+    throw std::runtime_error(
+        "frazil.tensor cannot use a GPU: this process was forked after its parent started CUDA. "
+        "Start child processes with multiprocessing's 'spawn' or 'forkserver' method.");
+  }
+  const bool in_table = index >= 0 && index < kMaxDevices;
+  if (in_table && started[index]) return *started[index];
+
+  // The loader takes the GIL, so it runs before the lock is taken.
+  if (loader) loader();
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "starting CUDA");
+  if (!in_table || index >= count) {
+    throw std::runtime_error(
+        "frazil.tensor cannot use cuda:" + std::to_string(index) +
+        ": the last GPU that this process sees is cuda:" + std::to_string(count - 1) +
+        ". Choose a lower index, or check CUDA_VISIBLE_DEVICES.");
+  }
+  const std::lock_guard lock(mutex);
+  if (!started[index]) started[index] = new Gpu(index);
+  return *started[index];
+}
+
+bool is_pageable(const void* host) {
+  cudaPointerAttributes attributes;
+  check(cudaPointerGetAttributes(&attributes, host), "copying to the GPU");
+  return attributes.type == cudaMemoryTypeUnregistered;
+}
+
+}  // namespace
+
+void set_loader(void (*load)()) { loader = load; }
+Backend& backend(int index) { return gpu(index); }
+Runtime& runtime(int index) { return gpu(index); }
+
+Gpu::Gpu(int device) : queue_(device), memory_(queue_), kernels_(queue_) {
+  const Queue::Turn turn(queue_);
+  void* page = nullptr;
+  check(cudaHostAlloc(&page, sizeof(Fault), cudaHostAllocMapped), "starting the GPU");
+  fault_ = new (page) Fault{0, 0};
+}
+
+std::shared_ptr<Buffer> Gpu::allocate_bytes(size_t bytes) {
+  const Queue::Turn turn(queue_);
+  return memory_.allocate(bytes);
+}
+
+void Gpu::upload(void* device, const void* host, size_t bytes) {
+  if (bytes == 0) return;
+  flush();
+  const ContextScope scope(queue_.context());
+  const cudaStream_t stream = queue_.handle(queue_.current());
+  check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream), "copying to the GPU");
+  // The driver has taken its own copy of pageable memory by now, but reads pinned memory later.
+  if (!is_pageable(host)) check(cudaStreamSynchronize(stream), "copying to the GPU");
+}
+
+void Gpu::download(void* host, const void* device, size_t bytes) {
+  const int current = queue_.current();
+  const cudaStream_t stream = queue_.handle(current);
+  {
+    // A bare pointer does not say which stream wrote it.
+    const Queue::Turn turn(queue_);
+    queue_.order(stream, queue_.all_streams());
+    queue_.flush();
+  }
+  const ContextScope scope(queue_.context());
+  if (bytes != 0) {
+    check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream),
+          "copying from the GPU");
+  }
+  wait_for(StreamSet{1} << current);
+}
+
+void Gpu::flush() {
+  const Queue::Turn turn(queue_);
+  queue_.flush();
+}
+
+void Gpu::synchronize() { wait_for(~StreamSet{0}); }
+
+void Gpu::wait_for(StreamSet streams) {
+  {
+    const Queue::Turn turn(queue_);
+    queue_.flush();
+    streams &= queue_.all_streams();
+    may_fault_ &= ~streams;
+  }
+  const ContextScope scope(queue_.context());
+  for (; streams; streams &= streams - 1) {
+    check(cudaStreamSynchronize(queue_.handle(__builtin_ctz(streams))), "work on the GPU");
+  }
+  if (fault_->extent == 0) return;
+  // Other threads' kernels may be running, so the report is read and cleared with all at rest.
+  const Queue::Turn turn(queue_);
+  queue_.flush();
+  check(cudaDeviceSynchronize(), "work on the GPU");
+  const int64_t index = fault_->index, extent = fault_->extent;
+  fault_->extent = 0;
+  if (extent != 0) throw index_error(index, extent);
+}
+
+void Gpu::launch(const Launch& launch) {
+  const Queue::Turn turn(queue_);
+  for (const Operand& operand : launch.operands) {
+    if (operand.role == Operand::Write) {
+      memory_.will_write(operand.buffer);
+    } else {
+      memory_.will_read(operand.buffer);
+    }
+  }
+  kernels_.submit(launch);
+}
+
+int64_t Gpu::fault_address() {
+  const Queue::Turn turn(queue_);
+  may_fault_ |= StreamSet{1} << queue_.current();
+  return reinterpret_cast<int64_t>(fault_);
+}
+
+cudaStream_t Gpu::existing_stream(int stream) const {
+  if (stream < 0 || stream >= kMaxStreams || !queue_.handle(stream)) {
+    throw std::invalid_argument("there is no stream " + std::to_string(stream));
+  }
+  return queue_.handle(stream);
+}
+
+int Gpu::new_stream() {
+  const Queue::Turn turn(queue_);
+  return queue_.new_stream();
+}
+
+void Gpu::set_current_stream(int stream) {
+  existing_stream(stream);
+  queue_.current() = stream;
+}
+
+uintptr_t Gpu::stream_handle(int stream) {
+  flush();
+  return reinterpret_cast<uintptr_t>(existing_stream(stream));
+}
+
+void Gpu::synchronize_stream(int stream) {
+  existing_stream(stream);
+  wait_for(StreamSet{1} << stream);
+}
+
+void Gpu::wait_stream(int waiter, int other) {
+  existing_stream(other);
+  const Queue::Turn turn(queue_);
+  queue_.order(existing_stream(waiter), StreamSet{1} << other);
+}
+
+MemoryStatistics Gpu::memory_statistics() {
+  const Queue::Turn turn(queue_);
+  return memory_.statistics();
+}
+
+void Gpu::reset_peak_memory() {
+  const Queue::Turn turn(queue_);
+  memory_.reset_peak();
+}
+
+void Gpu::empty_cache() {
+  const Queue::Turn turn(queue_);
+  memory_.empty_cache();
+}
+
+std::shared_ptr<Buffer> Gpu::borrow(void* data, size_t bytes, std::function<void()> release) {
+  const Queue::Turn turn(queue_);
+  return memory_.borrow(data, bytes, std::move(release));
+}
+
+void Gpu::lend(Buffer& buffer, uintptr_t consumer_stream) {
+  StreamSet unchecked;
+  {
+    const Queue::Turn turn(queue_);
+    memory_.will_read(&buffer);
+    if (consumer_stream != 0) {
+      queue_.order(reinterpret_cast<cudaStream_t>(consumer_stream),
+                   StreamSet{1} << queue_.current());
+    }
+    queue_.flush();
+    unchecked = may_fault_;
+  }
+  // The other library would never hear of a bad index.
+  if (unchecked) wait_for(unchecked);
+}
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,166 @@
+#include "cuda/memory.h"
+
+#include <cstdio>
+
+namespace frazil::tensor::cuda {
+namespace {
+
+constexpr size_t kMaxLentBytes = size_t{256} << 20;
+
+size_t block_bytes(size_t bytes) {
+  return (bytes + BlockPool::kAlignment - 1) / BlockPool::kAlignment * BlockPool::kAlignment;
+}
+
+std::string gibibytes(size_t bytes) {
+  char text[32];
+  std::snprintf(text, sizeof text, "%.3f GiB", static_cast<double>(bytes) / (1 << 30));
+  return text;
+}
+
+}  // namespace
+
+struct Memory::Tracked : Buffer {
+  explicit Tracked(Memory& memory)
+      : memory(memory), writer(memory.queue_.current()), users(StreamSet{1} << writer) {}
+
+  Memory& memory;
+  int writer;       // the stream of the last write
+  StreamSet users;  // it, and the streams that have waited for that write
+};
+
+struct Memory::Pooled : Tracked {
+  using Tracked::Tracked;
+  ~Pooled() override {
+    if (data && !is_forked_child()) memory.free(*this);
+  }
+
+  const int home = writer;  // the stream whose pool it came from
+};
+
+struct Memory::Borrowed : Tracked {
+  using Tracked::Tracked;
+  ~Borrowed() override {
+    if (is_forked_child()) return;
+    Queue& queue = memory.queue_;
+    {
+      const Queue::Turn turn(queue);
+      queue.drain();
+    }
+    // The owner may reuse the memory at once, on a stream of its own.
+    const ContextScope scope(queue.context());
+    for (StreamSet rest = users; rest; rest &= rest - 1) {
+      cudaStreamSynchronize(queue.handle(__builtin_ctz(rest)));
+    }
+    if (release) release();
+  }
+
+  std::function<void()> release;
+};
+
+Memory::Memory(Queue& queue)
+    : queue_(queue),
+      pool_({[](size_t bytes) {
+               void* segment = nullptr;
+               const cudaError_t status = cudaMalloc(&segment, bytes);
+               if (status == cudaErrorMemoryAllocation) {
+                 cudaGetLastError();
+                 return static_cast<void*>(nullptr);
+               }
+               check(status, "allocating GPU memory");
+               return segment;
+             },
+             [&queue](void* segment) {
+               queue.drain();
+               cudaDeviceSynchronize();
+               cudaFree(segment);
+             }}) {}
+
+std::shared_ptr<Buffer> Memory::allocate(size_t bytes) {
+  auto buffer = std::make_shared<Pooled>(*this);
+  if (bytes == 0) return buffer;
+  if (lent_bytes_ > kMaxLentBytes) reclaim_lent();
+  buffer->data = pool_.allocate(bytes, buffer->home);
+  if (!buffer->data && !lent_.empty()) {
+    reclaim_lent();
+    buffer->data = pool_.allocate(bytes, buffer->home);
+  }
+  if (!buffer->data) out_of_memory(bytes);
+  buffer->bytes = bytes;
+  return buffer;
+}
+
+void Memory::out_of_memory(size_t bytes) const {
+  size_t free = 0, total = 0;
+  cudaMemGetInfo(&free, &total);
+  throw OutOfMemory("out of memory on cuda:" + std::to_string(queue_.device()) + ": " +
+                    gibibytes(bytes) + " was asked for; of " + gibibytes(total) + ", " +
+                    gibibytes(pool_.allocated_bytes()) + " is in tensors and " + gibibytes(free) +
+                    " is free. Use a smaller batch or dtype, drop tensors that are no longer "
+                    "needed, or recompute activations with checkpoint");
+}
+
+std::shared_ptr<Buffer> Memory::borrow(void* data, size_t bytes, std::function<void()> release) {
+  auto buffer = std::make_shared<Borrowed>(*this);
+  buffer->data = data;
+  buffer->bytes = bytes;
+  buffer->shared = true;
+  buffer->release = std::move(release);
+  return buffer;
+}
+
+void Memory::free(const Pooled& buffer) {
+  const Queue::Turn turn(queue_);
+  if (buffer.shared) {
+    lent_.push_back(buffer.data);
+    lent_bytes_ += block_bytes(buffer.bytes);
+    return;
+  }
+  try {
+    queue_.order(queue_.handle(buffer.home), buffer.users);
+  } catch (const std::runtime_error&) {
+    return;  // The context is broken or the process is ending; the block is never reused.
+  }
+  pool_.free(buffer.data);
+}
+
+void Memory::reclaim_lent() {
+  queue_.drain();
+  check(cudaDeviceSynchronize(), "waiting for the GPU");
+  for (void* block : lent_) pool_.free(block);
+  lent_.clear();
+  lent_bytes_ = 0;
+}
+
+void Memory::will_read(Buffer* buffer) {
+  if (!buffer) return;
+  auto& tracked = static_cast<Tracked&>(*buffer);
+  const int stream = queue_.current();
+  if (tracked.users >> stream & 1) return;
+  queue_.order(queue_.handle(stream), StreamSet{1} << tracked.writer);
+  tracked.users |= StreamSet{1} << stream;
+}
+
+void Memory::will_write(Buffer* buffer) {
+  if (!buffer) return;
+  auto& tracked = static_cast<Tracked&>(*buffer);
+  const int stream = queue_.current();
+  queue_.order(queue_.handle(stream), tracked.users);
+  tracked.writer = stream;
+  tracked.users = StreamSet{1} << stream;
+}
+
+MemoryStatistics Memory::statistics() const {
+  return {pool_.allocated_bytes() - lent_bytes_, pool_.peak_bytes(), pool_.reserved_bytes()};
+}
+
+void Memory::reset_peak() {
+  if (!lent_.empty()) reclaim_lent();
+  pool_.reset_peak();
+}
+
+void Memory::empty_cache() {
+  reclaim_lent();
+  pool_.trim();
+}
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,21 @@
+#include "cuda/runtime.h"
+
+namespace frazil::tensor::cuda {
+namespace {
+
+void (*loader)() = nullptr;
+
+[[noreturn]] void refuse() {
+  if (loader) loader();  // Its message says how to install a build that has CUDA.
+  throw std::runtime_error("frazil.tensor cannot use a GPU: it was built without CUDA");
+}
+
+}  // namespace
+
+void set_loader(void (*load)()) { loader = load; }
+Backend& backend(int) { refuse(); }
+Runtime& runtime(int) { refuse(); }
+std::vector<std::string> example_sources(DType) { refuse(); }
+std::string compile(const std::string&, int) { refuse(); }
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,107 @@
+#include "cuda/queue.h"
+
+#include <cuda.h>
+#include <pthread.h>
+
+#include <utility>
+
+#include "frazil/cuda/library.h"
+
+namespace frazil::tensor::cuda {
+namespace {
+
+bool forked = false;
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  FRAZIL_CUDA_FUNCTION(driver, cuCtxGetCurrent)(&context);
+  return context;
+}
+
+void set_context(CUcontext context) { FRAZIL_CUDA_FUNCTION(driver, cuCtxSetCurrent)(context); }
+
+// The one that every library on the CUDA runtime shares.
+CUcontext primary_context(int device) {
+  const CUcontext previous = current_context();
+  check(cudaSetDevice(device), "starting the GPU");
+  const CUcontext context = current_context();
+  if (previous) set_context(previous);
+  return context;
+}
+
+// Non-blocking, so that other libraries' work on the legacy stream does not hold ours up.
+cudaStream_t make_stream() {
+  cudaStream_t stream;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return stream;
+}
+
+}  // namespace
+
+bool is_forked_child() { return forked; }
+
+// Not cudaSetDevice: going back to device 0 with it would start a context there.
+ContextScope::ContextScope(CUctx_st* context) {
+  const CUcontext found = current_context();
+  if (found == context) return;
+  previous_ = found;
+  set_context(context);
+}
+
+ContextScope::~ContextScope() {
+  if (previous_) set_context(previous_);
+}
+
+Queue::Queue(int device) : device_(device), context_(primary_context(device)) {
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  const ContextScope scope(context_);
+  streams_[0] = make_stream();
+  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
+}
+
+int& Queue::current() const {
+  // Plain data, which stays usable while thread-local tensors are being destroyed.
+  thread_local int by_device[kMaxDevices];
+  return by_device[device_];
+}
+
+int Queue::new_stream() {
+  const int stream = 1 + streams_given_++ % (kMaxStreams - 1);
+  if (!streams_[stream]) streams_[stream] = make_stream();
+  return stream;
+}
+
+StreamSet Queue::all_streams() const {
+  StreamSet all = 0;
+  for (int i = 0; i < kMaxStreams; ++i) all |= StreamSet{streams_[i] != nullptr} << i;
+  return all;
+}
+
+void Queue::order(cudaStream_t waiter, StreamSet others) {
+  for (; others; others &= others - 1) {
+    const cudaStream_t other = streams_[__builtin_ctz(others)];
+    if (other == waiter) continue;
+    // A wait takes the event as it is then, so one event serves for all.
+    submit([this, waiter, other](cudaStream_t) {
+      check(cudaEventRecord(event_, other), "ordering two streams");
+      check(cudaStreamWaitEvent(waiter, event_), "ordering two streams");
+    });
+  }
+}
+
+void Queue::drain() noexcept {
+  for (const auto& work : std::exchange(held_, {})) {
+    try {
+      work();
+    } catch (...) {
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+}
+
+void Queue::flush() {
+  drain();
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,94 @@
+// A GPU's context and streams, and the order in which work reaches them.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "frazil/cuda/check.h"
+
+struct CUctx_st;
+
+namespace frazil::tensor::cuda {
+
+using ::frazil::cuda::check;
+
+constexpr int kMaxDevices = 64;
+
+// Streams are never destroyed, and a set of them is the bits of a word.
+constexpr int kMaxStreams = 32;
+using StreamSet = uint32_t;
+
+// Makes a context current, then puts back the one that another library had chosen.
+class ContextScope {
+ public:
+  explicit ContextScope(CUctx_st* context);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  CUctx_st* previous_ = nullptr;
+};
+
+// Work normally goes straight to a stream. While a kernel is being compiled, it and all that
+// follows are held back, in order, so that the host can go on to find and compile the next ones.
+class Queue {
+ public:
+  explicit Queue(int device);
+
+  // Exclusive use of the GPU's host-side state, which every method below needs unless it says
+  // otherwise. It may be nested. Its holder never takes the GIL.
+  class Turn {
+   public:
+    explicit Turn(Queue& queue) : lock_(queue.mutex_), scope_(queue.context_) {}
+
+   private:
+    std::lock_guard<std::recursive_mutex> lock_;
+    ContextScope scope_;
+  };
+
+  // These need no turn.
+  int device() const { return device_; }
+  CUctx_st* context() const { return context_; }
+  int& current() const;  // this thread's stream
+  cudaStream_t handle(int stream) const { return streams_[stream]; }
+
+  // Past kMaxStreams, earlier ones are given out again.
+  int new_stream();
+  StreamSet all_streams() const;
+
+  // Calls work(cudaStream_t) with the current stream, now or later, so it must own what it uses.
+  template <class Work>
+  void submit(Work work, bool hold = false) {
+    const cudaStream_t stream = handle(current());
+    if (held_.empty() && !hold) return work(stream);
+    held_.push_back([work = std::move(work), stream] { work(stream); });
+  }
+  // Later work on `waiter` follows all work so far on `others`.
+  void order(cudaStream_t waiter, StreamSet others);
+
+  // Sends on the held work. Its first failure is kept for flush() to throw.
+  void drain() noexcept;
+  void flush();
+
+ private:
+  int device_;
+  CUctx_st* context_;
+  std::recursive_mutex mutex_;
+  std::array<cudaStream_t, kMaxStreams> streams_{};
+  int64_t streams_given_ = 0;
+  cudaEvent_t event_ = nullptr;
+  std::vector<std::function<void()>> held_;
+  std::exception_ptr failure_;
+};
+
+// Whether this process was forked from one that had started a GPU. CUDA does not work in it, and
+// the parent's threads may have left any lock held.
+bool is_forked_child();
+
+}  // namespace frazil::tensor::cuda

@@ -1,0 +1,56 @@
+// What the bindings ask of the CUDA back end, in terms that need no CUDA header. A build without
+// CUDA defines all of it in no_cuda.cpp.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace frazil::tensor::cuda {
+
+// `load` runs before a GPU is first used. It loads NVIDIA's libraries, or throws to say why no GPU
+// can be used.
+void set_loader(void (*load)());
+
+struct MemoryStatistics {
+  size_t allocated, peak_allocated, reserved;
+};
+
+// One GPU. Its streams are numbered from 0, the default, and each thread has its own current one.
+class Runtime {
+ public:
+  virtual int new_stream() = 0;
+  virtual int current_stream() = 0;
+  virtual void set_current_stream(int stream) = 0;
+  // The cudaStream_t, once all work given so far has been put on it.
+  virtual uintptr_t stream_handle(int stream) = 0;
+  virtual void synchronize_stream(int stream) = 0;
+  virtual void wait_stream(int waiter, int other) = 0;
+
+  virtual MemoryStatistics memory_statistics() = 0;
+  virtual void reset_peak_memory() = 0;
+  virtual void empty_cache() = 0;
+
+  // Wraps another library's memory, which must be ready on the current stream. `release` runs
+  // when the buffer is gone and our work on it has finished.
+  virtual std::shared_ptr<Buffer> borrow(void* data, size_t bytes,
+                                         std::function<void()> release) = 0;
+  // Makes another library's stream wait until `buffer` is written; 0 asks for no waiting.
+  virtual void lend(Buffer& buffer, uintptr_t consumer_stream) = 0;
+
+ protected:
+  ~Runtime() = default;
+};
+
+Runtime& runtime(int index);
+
+// These two need NVRTC, but no GPU and no driver.
+
+// The source of every form of kernel, and of every elementwise op, for one dtype.
+std::vector<std::string> example_sources(DType dtype);
+// A cubin for an architecture such as 90. Throws with NVRTC's log.
+std::string compile(const std::string& source, int architecture);
+
+}  // namespace frazil::tensor::cuda
