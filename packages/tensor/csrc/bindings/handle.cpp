@@ -1,0 +1,153 @@
+#include "bindings/handle.h"
+
+#include <chrono>
+
+namespace frazil::tensor {
+namespace {
+
+uint64_t handle_count = 1;
+thread_local Scope* current_scope = nullptr;
+
+// State that is updated again and again but never looked at is computed once its chain is this
+// long.
+constexpr int64_t kMaxPendingDepth = 4096;
+
+Scope* lifting_scope(const Tensor& tensor) {
+  Scope* scope = current_scope;
+  while (scope && scope->outer) scope = scope->outer;
+  return scope && scope->lifts && scope->is_outside(tensor) ? scope : nullptr;
+}
+
+bool depends_on(const Array& value, const Arrays& variables) {
+  for (const Array& variable : variables) {
+    if (variable.is(value)) return true;
+  }
+  return !variables.empty() && !nodes_between(variables, {value}).empty();
+}
+
+std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str(); }
+
+}  // namespace
+
+Tensor::Tensor(Array value) : value(std::move(value)), birth(handle_count++) {}
+
+Scope::Scope() : outer(current_scope), since_(handle_count) { current_scope = this; }
+
+Scope::~Scope() { current_scope = outer; }
+
+Scope* Scope::innermost() { return current_scope; }
+
+Scope::Cell& Scope::cell_of(const Tensor& tensor) {
+  const auto [entry, added] = cell_index.emplace(&tensor, cells.size());
+  if (added) {
+    const Array input = placeholder(tensor.value.spec());
+    cells.push_back({nb::find(&tensor), input, input});
+  }
+  Cell& cell = cells[entry->second];
+  cell.closed_over |= nb::inst_ptr<Tensor>(cell.handle) == &tensor;
+  return cell;
+}
+
+Tensor& tensor_of(nb::handle object) {
+  Tensor* tensor = nullptr;
+  if (!nb::try_cast(object, tensor, false) || !tensor) {
+    throw TypeError("expected a Tensor, got " + type_name_of(object) + "; convert it with asarray");
+  }
+  return *tensor;
+}
+
+const Array& read(const Tensor& tensor) {
+  Scope* scope = lifting_scope(tensor);
+  return scope ? scope->cell_of(tensor).value : tensor.value;
+}
+
+void assign(nb::handle object, const Array& value) {
+  Tensor& tensor = tensor_of(object);
+  for (Scope* scope = current_scope; scope && scope->is_outside(tensor); scope = scope->outer) {
+    require(!depends_on(value, scope->mapped), "vmap",
+            "the function writes a different value for each element into one tensor of shape ",
+            read(tensor).shape(),
+            " that is not mapped (such as batch norm's running statistics); return the value, "
+            "map that tensor too, or call .eval() on the model");
+    scope->assigned[nb::int_(reinterpret_cast<uintptr_t>(&tensor))] = object;
+  }
+  if (Scope* scope = lifting_scope(tensor)) {
+    scope->cell_of(tensor).value = value;
+    return;
+  }
+  if (!current_scope && !value.node()->abstract && value.node()->depth > kMaxPendingDepth) {
+    compute({value});
+  }
+  tensor.value = value;
+}
+
+nb::object wrap(const Array& array) {
+  if (!array) return nb::none();
+  // Left lazy, the result would depend on when the other library next writes.
+  if (array.node()->reads_shared && !array.node()->abstract) compute({array});
+  return nb::cast(Tensor(array));
+}
+
+nb::list wrap(const Arrays& arrays) {
+  nb::list list;
+  for (const Array& array : arrays) list.append(wrap(array));
+  return list;
+}
+
+Operand operand_of(const char* op, nb::handle object) {
+  PyObject* const p = object.ptr();
+  if (Tensor* tensor = nullptr; nb::try_cast(object, tensor, false) && tensor) return read(*tensor);
+  if (PyBool_Check(p)) return {kBool, {p == Py_True, p == Py_True ? 1.0 : 0.0}};
+  if (PyFloat_Check(p)) return PyFloat_AsDouble(p);
+  if (PyComplex_Check(p)) {
+    return {kComplex, {0, PyComplex_RealAsDouble(p), PyComplex_ImagAsDouble(p)}};
+  }
+  if (!PyLong_Check(p)) {
+    throw TypeError(std::string(op) + ": expected a Tensor or a Python number, got " +
+                    type_name_of(object) + "; convert it with asarray");
+  }
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(p, &overflow);
+  if (!overflow) return value;
+  const double real = PyLong_AsDouble(p);
+  if (PyErr_Occurred()) throw nb::python_error();
+  const uint64_t bits = PyLong_AsUnsignedLongLong(p);
+  const bool fits = !PyErr_Occurred();
+  PyErr_Clear();
+  return {fits ? kUnsigned : kInteger, {static_cast<int64_t>(bits), real}};
+}
+
+void without_gil(const std::function<void(const Poll&)>& work) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kInterval(50);
+  const nb::gil_scoped_release unlocked;
+  auto due = Clock::now() + kInterval;
+  work([&] {
+    if (Clock::now() < due) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    due = Clock::now() + kInterval;
+  });
+}
+
+void compute(const Arrays& arrays) {
+  Evaluation evaluation(arrays);
+  if (!evaluation.needed()) return;
+  without_gil([&](const Poll& poll) { evaluation.run(poll); });
+  evaluation.commit();
+}
+
+View view_of(nb::handle tensor) {
+  const Array array = read(tensor_of(tensor));
+  compute({array});
+  return array.view();
+}
+
+Device device_of(nb::handle tensor) { return read(tensor_of(tensor)).device(); }
+
+nb::object tensor_from(View view, Device device) {
+  check_shape("from_dlpack", view.shape);
+  return wrap(Array(std::move(view), device));
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,86 @@
+// Python's Tensor: a mutable handle on an immutable Array. All of this needs the GIL.
+#pragma once
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <unordered_map>
+
+#include "bindings/bindings.h"
+#include "core/ops/ops.h"
+#include "core/plan/plan.h"
+
+namespace frazil::tensor {
+
+struct Tensor {
+  explicit Tensor(Array value);
+
+  Array value;
+  uint64_t birth;  // Handles are numbered as they are made. Zero is older than any transform.
+};
+
+// A transform that is calling its function on this thread. It sees what that function does to
+// handles from outside.
+class Scope {
+ public:
+  Scope();
+  ~Scope();
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+  static Scope* innermost();
+  bool is_outside(const Tensor& tensor) const { return tensor.birth < since_; }
+
+  // Under jit, which is only ever outermost, outside handles are left as they are: each is read
+  // and assigned through a cell, and so becomes an input and perhaps an output of the plan.
+  struct Cell {
+    nb::object handle;
+    Array input;
+    Array value;
+    bool closed_over = false;
+  };
+  bool lifts = false;
+  std::vector<Cell> cells;
+  std::unordered_map<const Tensor*, size_t> cell_index;
+  Cell& cell_of(const Tensor& tensor);
+
+  Arrays mapped;      // vmap's variables, which must not get into outside handles.
+  nb::dict assigned;  // Outside handles that were assigned, by address.
+  Scope* const outer;
+
+ private:
+  uint64_t since_;
+};
+
+Tensor& tensor_of(nb::handle object);
+const Array& read(const Tensor& tensor);
+void assign(nb::handle object, const Array& value);
+
+// A new Tensor, or None if the array is absent.
+nb::object wrap(const Array& array);
+nb::list wrap(const Arrays& arrays);
+Operand operand_of(const char* op, nb::handle object);
+
+// Runs `work` without the GIL. The Poll that it gets raises KeyboardInterrupt on Ctrl-C.
+void without_gil(const std::function<void(const Poll&)>& work);
+void compute(const Arrays& arrays);
+
+}  // namespace frazil::tensor
+
+namespace nanobind::detail {
+
+// For arguments only: results go through `wrap`, which may throw.
+template <>
+struct type_caster<frazil::tensor::Array> {
+  NB_TYPE_CASTER(frazil::tensor::Array, const_name("Tensor"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    frazil::tensor::Tensor* tensor = nullptr;
+    if (!try_cast(source, tensor, false) || !tensor) return false;
+    value = frazil::tensor::read(*tensor);
+    return true;
+  }
+};
+
+}  // namespace nanobind::detail

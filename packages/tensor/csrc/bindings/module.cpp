@@ -1,0 +1,26 @@
+#include <frazil/bindings.h>
+
+#include "bindings/bindings.h"
+#include "core/errors.h"
+
+NB_MODULE(_native, module) {
+  using namespace frazil::tensor;
+  // The dtypes live as long as the process, and so may tensors that a cache holds.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const TypeError& e) {
+      PyErr_SetString(PyExc_TypeError, e.what());
+    } catch (const OutOfMemory& e) {
+      PyErr_SetString(PyExc_MemoryError, e.what());
+    }
+  });
+
+  frazil::bind_common(module);
+  bind_tensor(module);
+  bind_ops(module);
+  bind_transforms(module);
+  bind_dlpack(module);
+  bind_runtime(module);
+}

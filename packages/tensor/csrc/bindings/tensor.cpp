@@ -1,0 +1,173 @@
+// DType, Device and Tensor, and values on their way in and out.
+#include <cmath>
+#include <cstring>
+
+#include "bindings/handle.h"
+
+namespace frazil::tensor {
+namespace {
+
+struct PythonDType {
+  DType dtype;
+};
+nb::handle dtype_objects[kDTypeCount];
+
+Device parse_device(const std::string& name) {
+  if (name == "cpu" || name == "cpu:0") return {};
+  if (name == "cuda") return {Device::CUDA, 0};
+  require(name.rfind("cuda:", 0) == 0 && name.size() > 5 && name.size() < 10 &&
+              name.find_first_not_of("0123456789", 5) == std::string::npos,
+          "Device", "'", name.c_str(), "' names no device; use 'cpu', 'cuda' or 'cuda:N'");
+  return {Device::CUDA, std::stoi(name.substr(5))};
+}
+
+class HostBytes {
+ public:
+  HostBytes(nb::handle object, int flags) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer, flags | PyBUF_C_CONTIGUOUS) != 0) {
+      throw nb::python_error();
+    }
+  }
+  ~HostBytes() { PyBuffer_Release(&buffer); }
+  HostBytes(const HostBytes&) = delete;
+  HostBytes& operator=(const HostBytes&) = delete;
+
+  Py_buffer buffer;
+};
+
+void read_into(const Array& x, void* host) {
+  compute({x});
+  const View view = x.view();
+  const Device device = x.device();
+  without_gil([&](const Poll&) { download(view, device, host); });
+}
+
+template <class T>
+T load(const char* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+double float16_value(uint16_t bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const double magnitude = exponent == 31  ? (fraction ? NAN : HUGE_VAL)
+                           : exponent == 0 ? std::ldexp(fraction, -24)
+                                           : std::ldexp(fraction + 1024, exponent - 25);
+  return bits >> 15 ? -magnitude : magnitude;
+}
+
+nb::object item(const Array& x) {
+  require(x.size() == 1, "item", "a tensor of shape ", x.shape(),
+          " is not one number; index it, or use .tolist()");
+  // Read into the top of a little-endian word, an integer needs only a shift, and bfloat16 nothing.
+  char bytes[16] = {};
+  const DType dtype = x.dtype();
+  const int size = size_of(dtype), shift = 64 - 8 * size;
+  read_into(x, bytes + std::max(8 - size, 0));
+  switch (kind_of(dtype)) {
+    case kBool:
+      return nb::bool_(bytes[7] != 0);
+    case kSigned:
+      return nb::int_(load<int64_t>(bytes) >> shift);
+    case kUnsigned:
+      return nb::int_(load<uint64_t>(bytes) >> shift);
+    case kFloat:
+      return nb::float_(dtype == DType::Float16 ? float16_value(load<uint16_t>(bytes + 6))
+                        : size == 8             ? load<double>(bytes)
+                                                : load<float>(bytes + 4));
+    default:
+      return nb::steal(size == 8
+                           ? PyComplex_FromDoubles(load<float>(bytes), load<float>(bytes + 4))
+                           : PyComplex_FromDoubles(load<double>(bytes), load<double>(bytes + 8)));
+  }
+}
+
+void bind_types(nb::module_& module) {
+  nb::class_<PythonDType>(module, "DType")
+      .def_prop_ro("name", [](PythonDType t) { return name_of(t.dtype); })
+      .def_prop_ro("itemsize", [](PythonDType t) { return size_of(t.dtype); })
+      .def_prop_ro("kind", [](PythonDType t) { return "biufc"[__builtin_ctz(kind_of(t.dtype))]; })
+      .def("__repr__", [](PythonDType t) { return name_of(t.dtype); })
+      // A name makes pickle and copy look the object up in this module.
+      .def("__reduce__", [](PythonDType t) { return name_of(t.dtype); });
+  nb::dict dtypes;
+  for (int i = 0; i < kDTypeCount; ++i) {
+    dtype_objects[i] = nb::cast(PythonDType{static_cast<DType>(i)}).release();
+    dtypes[kDTypes[i].name] = dtype_objects[i];
+    module.attr(kDTypes[i].name) = dtype_objects[i];
+  }
+  module.attr("dtypes") = dtypes;
+
+  nb::class_<Device>(module, "Device")
+      .def("__init__",
+           [](Device* self, const std::string& s) { new (self) Device(parse_device(s)); })
+      .def_prop_ro("type", [](Device d) { return d.type == Device::CPU ? "cpu" : "cuda"; })
+      .def_ro("index", &Device::index)
+      .def("__str__", [](Device d) { return text(d); })
+      .def("__repr__", [](Device d) { return "Device('" + text(d) + "')"; })
+      .def(
+          "__eq__", [](Device a, Device b) { return a == b; }, nb::is_operator())
+      .def("__hash__", [](Device d) { return 2 * d.index + d.type; })
+      .def("__reduce__",
+           [](Device d) { return nb::make_tuple(nb::type<Device>(), nb::make_tuple(text(d))); });
+
+  nb::class_<Tensor>(module, "Tensor", nb::is_weak_referenceable())
+      .def("__init__", [](Tensor* self, const Array& value) { new (self) Tensor(value); })
+      .def_prop_ro("shape", [](const Tensor& t) { return nb::tuple(nb::cast(read(t).shape())); })
+      .def_prop_ro("ndim", [](const Tensor& t) { return read(t).rank(); })
+      .def_prop_ro("size", [](const Tensor& t) { return read(t).size(); })
+      .def_prop_ro("dtype", [](const Tensor& t) { return dtype_object(read(t).dtype()); })
+      .def_prop_ro("device", [](const Tensor& t) { return read(t).device(); })
+      .def_prop_ro("_abstract", [](const Tensor& t) { return read(t).node()->abstract; })
+      .def("_assign", &assign)
+      .def("_make_global", [](Tensor& t) { t.birth = 0; });
+}
+
+}  // namespace
+
+DType dtype_from(nb::handle dtype) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (dtype.is(dtype_objects[i])) return static_cast<DType>(i);
+  }
+  throw TypeError(std::string("expected a dtype such as ft.float32, got ") +
+                  nb::repr(dtype).c_str());
+}
+
+nb::object dtype_object(DType dtype) { return nb::borrow(dtype_objects[static_cast<int>(dtype)]); }
+
+void bind_tensor(nb::module_& module) {
+  bind_types(module);
+
+  module.def("from_host", [](nb::handle data, nb::handle dtype, Device device) {
+    const HostBytes host(data, 0);
+    const Py_buffer& b = host.buffer;
+    const Spec spec{Shape(b.shape, b.shape + b.ndim), dtype_from(dtype), device};
+    require(b.itemsize == size_of(spec.dtype), "asarray", "items of ", b.itemsize,
+            " bytes are not ", spec.dtype);
+    backend_of(device);  // A first use loads libraries, through Python.
+    Array array;
+    without_gil([&](const Poll&) { array = from_host(b.buf, spec); });
+    return wrap(array);
+  });
+  module.def("to_host", [](const Array& x, nb::handle out) {
+    const HostBytes host(out, PyBUF_WRITABLE);
+    require(host.buffer.len == x.size() * size_of(x.dtype()), "to_host", host.buffer.len,
+            " bytes do not hold ", x.spec());
+    read_into(x, host.buffer.buf);
+  });
+  module.def("item", &item);
+  module.def("evaluate", [](const Arrays& arrays) {
+    Arrays concrete;
+    for (const Array& array : arrays) {
+      if (!array.node()->abstract) concrete.push_back(array);
+    }
+    compute(concrete);
+  });
+  module.def("synchronize", [](Device device) {
+    Backend& backend = backend_of(device);
+    without_gil([&](const Poll&) { backend.synchronize(); });
+  });
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,42 @@
+#include "core/backend.h"
+
+namespace frazil::tensor {
+
+void Backend::allocate(View& view, const Axes& order) {
+  view.offset = 0;
+  view.strides = dense_strides(view.shape, order);
+  view.buffer = allocate_bytes(static_cast<size_t>(view.size()) * size_of(view.dtype));
+}
+
+View Backend::empty(const Shape& shape, DType dtype, const Axes& order) {
+  View view;
+  view.shape = shape;
+  view.dtype = dtype;
+  allocate(view, order);
+  return view;
+}
+
+void Backend::copy(const View& from, const View& to) {
+  if (to.size() == 0) return;
+  Program program{{{Instruction::Load, {}, from.dtype}}, {}, {0}};
+  if (from.dtype != to.dtype) {
+    program.code.push_back({Instruction::Cast, {}, to.dtype});
+    program.results = {1};
+  }
+  run(Map{program, {from}, {to}});
+}
+
+void Backend::fill(const View& to, Scalar value) {
+  if (to.size() == 0) return;
+  const Program program{{{Instruction::Constant, {}, to.dtype}}, {value}, {0}};
+  run(Map{program, {}, {to}});
+}
+
+View Backend::dense(const View& view, const Axes& order) {
+  if (is_dense(view, order)) return view;
+  View result = empty(view.shape, view.dtype, order);
+  copy(view, result);
+  return result;
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,65 @@
+// What a device supplies: memory, transfers and the kernels of kernels.h.
+#pragma once
+
+#include "core/errors.h"
+#include "core/kernels.h"
+
+namespace frazil::tensor {
+
+// One object a device, never destroyed. Several threads may call it at once, without the GIL. Work
+// may be asynchronous, but takes effect in the order of the calls, and a buffer may be released as
+// soon as the call that used it returns.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Aligned to at least 64 bytes. `bytes` may be zero. Throws OutOfMemory.
+  virtual std::shared_ptr<Buffer> allocate_bytes(size_t bytes) = 0;
+
+  // The host's memory is free to be reused, or ready to be read, when these return.
+  virtual void upload(void* device, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* device, size_t bytes) = 0;
+
+  // Ends each batch of kernels. Until then a back end may hold launches back, for instance to
+  // compile them together.
+  virtual void flush() {}
+  // Waits for all work given so far.
+  virtual void synchronize() {}
+
+  virtual void run(const Map& kernel) = 0;
+  virtual void run(const Reduce& kernel) = 0;
+  virtual void run(const Scan& kernel) = 0;
+  virtual void run(const ArgSort& kernel) = 0;
+  virtual void run(const Gather& kernel) = 0;
+  virtual void run(const Scatter& kernel) = 0;
+
+  // False declines the kernel.
+  virtual bool try_run(Matmul&) { return false; }
+  virtual bool try_run(Convolution&) { return false; }
+  virtual bool try_run(Attention&) { return false; }
+  virtual bool try_run(AttentionGradient&) { return false; }
+
+  // Helpers built on the above. `order` is as for dense_strides.
+
+  // Gives memory and strides to a view that has a shape and a dtype.
+  void allocate(View& view, const Axes& order = {});
+  View empty(const Shape& shape, DType dtype, const Axes& order = {});
+  // Between views of one shape, converting the dtype if they differ.
+  void copy(const View& from, const View& to);
+  void fill(const View& to, Scalar value);
+  // `view` itself if it is dense in that order, and else a copy that is.
+  View dense(const View& view, const Axes& order = {});
+};
+
+// Throws if the device is not there, saying why and what to do.
+Backend& backend_of(Device device);
+
+// Defined by the back ends. backend_of calls them each time, perhaps with the GIL held.
+namespace cpu {
+Backend& backend();
+}
+namespace cuda {
+Backend& backend(int index);
+}
+
+}  // namespace frazil::tensor

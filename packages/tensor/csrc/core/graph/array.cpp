@@ -1,0 +1,135 @@
+#include "core/graph/array.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/backend.h"
+#include "core/graph/primitive.h"
+
+namespace frazil::tensor {
+namespace {
+
+std::atomic<uint64_t> node_count{0};
+
+std::shared_ptr<Node> link(PrimitivePtr primitive, Arrays inputs, Specs specs) {
+  for (const Spec& spec : specs) check_shape(primitive->name(), spec.shape);
+  auto node = std::make_shared<Node>();
+  for (const Array& input : inputs) {
+    if (input.device() != inputs[0].device() && !primitive->mixes_devices()) {
+      throw std::invalid_argument(std::string(primitive->name()) + ": the operands are on " +
+                                  text(inputs[0].device()) + " and " + text(input.device()) +
+                                  "; move one with .to_device()");
+    }
+    const Node& from = *input.node();
+    node->abstract |= from.abstract;
+    node->reads_shared |= from.computed() ? input.view().buffer->shared : from.reads_shared;
+    if (!from.computed()) node->depth = std::max(node->depth, from.depth + 1);
+    if (from.retention && from.retention->active &&
+        (!node->retention || from.retention->since < node->retention->since)) {
+      node->retention = from.retention;
+    }
+  }
+  node->primitive = std::move(primitive);
+  node->inputs = std::move(inputs);
+  node->specs = std::move(specs);
+  return node;
+}
+
+}  // namespace
+
+Backend& backend_of(Device device) {
+  return device.type == Device::CPU ? cpu::backend() : cuda::backend(device.index);
+}
+
+Array::Array(View view, Device device) : node_(std::make_shared<Node>()) {
+  node_->specs.push_back({view.shape, view.dtype, device});
+  node_->values.push_back(std::move(view));
+}
+
+Array::Array(const Array&) = default;
+Array::Array(Array&&) noexcept = default;
+Array& Array::operator=(const Array&) = default;
+Array& Array::operator=(Array&&) noexcept = default;
+Array::~Array() = default;
+
+Node::Node() : id(node_count.fetch_add(1, std::memory_order_relaxed)) {}
+
+Node::~Node() { detach(); }
+
+// Takes over the inputs of each node that is about to die, so that a long chain needs no stack.
+void Node::detach() {
+  Arrays pending = std::move(inputs);
+  inputs.clear();
+  while (!pending.empty()) {
+    const std::shared_ptr<Node> last = std::move(pending.back().node_);
+    pending.pop_back();
+    if (last.use_count() != 1) continue;
+    for (Array& input : last->inputs) pending.push_back(std::move(input));
+    last->inputs.clear();
+  }
+  primitive.reset();
+  retention.reset();
+}
+
+uint64_t next_node_id() { return node_count.load(std::memory_order_relaxed); }
+
+Array make_node(PrimitivePtr primitive, Arrays inputs, Spec spec) {
+  Specs specs;
+  specs.push_back(std::move(spec));
+  return {link(std::move(primitive), std::move(inputs), std::move(specs)), 0};
+}
+
+Arrays make_nodes(PrimitivePtr primitive, Arrays inputs, Specs specs) {
+  return outputs_of(link(std::move(primitive), std::move(inputs), std::move(specs)));
+}
+
+Arrays outputs_of(const std::shared_ptr<Node>& node) {
+  Arrays outputs;
+  for (size_t i = 0; i < node->specs.size(); ++i) outputs.emplace_back(node, static_cast<int>(i));
+  return outputs;
+}
+
+Array placeholder(Spec spec) {
+  auto node = std::make_shared<Node>();
+  node->specs.push_back(std::move(spec));
+  node->abstract = true;
+  return {std::move(node), 0};
+}
+
+Array from_host(const void* data, const Spec& spec) {
+  check_shape("asarray", spec.shape);
+  Backend& backend = backend_of(spec.device);
+  View view = backend.empty(spec.shape, spec.dtype);
+  if (view.size() > 0) backend.upload(view.data(), data, view.size() * size_of(spec.dtype));
+  return {std::move(view), spec.device};
+}
+
+void check_shape(const char* op, const Shape& shape) {
+  const auto refuse = [&](const char* why) {
+    throw std::invalid_argument(std::string(op) + ": the shape " + text(shape) + why);
+  };
+  if (shape.size() > kMaxRank) refuse(" has more than 64 axes");
+  int64_t bytes = size_of(DType::Complex128);
+  for (int64_t extent : shape) {
+    if (extent < 0) refuse(" has a negative extent");
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes)) {
+      refuse(" is too large: an array holds fewer than 2**59 elements");
+    }
+  }
+}
+
+std::string text(const Shape& shape) {
+  std::string result = "(";
+  for (size_t i = 0; i < shape.size(); ++i) result += (i ? ", " : "") + std::to_string(shape[i]);
+  return result + (shape.size() == 1 ? ",)" : ")");
+}
+
+std::string text(Device device) {
+  return device.type == Device::CPU ? "cpu" : "cuda:" + std::to_string(device.index);
+}
+
+std::string text(const Spec& spec) {
+  return std::string(name_of(spec.dtype)) + " " + text(spec.shape) + " on " + text(spec.device);
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,86 @@
+// An operation of the graph: how it runs, and how each transform sees through it.
+#pragma once
+
+#include "core/backend.h"
+#include "core/graph/array.h"
+
+namespace frazil::tensor {
+
+using Views = std::vector<View>;
+using Mask = std::vector<bool>;
+
+// One use of a primitive.
+struct Site {
+  const Arrays& inputs;
+  const Arrays& outputs;
+};
+
+// A use under vmap. The inputs marked in `batched`, at least one, have an extra leading axis.
+struct Batch {
+  const Arrays& inputs;
+  const Mask& batched;
+  const Specs& specs;  // Of the outputs, without the extra axis.
+  int64_t size;
+
+  // Input i with the extra axis, repeated along it if need be.
+  Array full(size_t i) const;
+  Shape with_batch(Shape shape) const;
+};
+
+class Primitive : public std::enable_shared_from_this<Primitive> {
+ public:
+  // What the planner makes of it.
+  enum class Role {
+    Alias,        // Its output is its input.
+    Constant,     // One value everywhere: see constant().
+    Index,        // The row-major position of each element.
+    Elementwise,  // One instruction: see instruction(). Inputs have the output's shape.
+    Reduce,       // See reduction() and axes().
+    View,         // Other strides on its input's memory: see restride().
+    Kernel,       // See run().
+    Composite,    // Replaced by its decomposition, which then fuses with its neighbours.
+  };
+
+  Primitive(const char* name, Role role) : name_(name), role_(role) {}
+  virtual ~Primitive() = default;
+  const char* name() const { return name_; }
+  Role role() const { return role_; }
+
+  virtual bool mixes_devices() const { return false; }
+  virtual Scalar constant() const { return {}; }
+  virtual Instruction instruction() const { return {}; }
+  virtual Reduction reduction() const { return {}; }
+  virtual Axes axes() const { return {}; }
+  // `output` has its shape and dtype, and the input's buffer and offset. False asks for a dense
+  // copy of the input.
+  virtual bool restride(const View& /*input*/, View& /*output*/) const { return false; }
+  // Gives memory and values to `outputs`, of which one at least is not empty. An input whose buffer
+  // has no other owner may be overwritten. False has the decomposition run instead.
+  virtual bool run(Backend&, Views& /*inputs*/, Views& /*outputs*/) const { return false; }
+
+  // The same results from other primitives. The three rules below default to transforming it.
+  virtual Arrays decompose(const Arrays& inputs, const Specs& specs) const;
+
+  // The cotangents of the inputs that are `wanted`. At least one given cotangent is not zero. For
+  // complex values this is the transpose of jvp, with no conjugate.
+  virtual Arrays vjp(const Site& site, const Arrays& cotangents, const Mask& wanted) const;
+  // The outputs' tangents. At least one given tangent is not zero.
+  virtual Arrays jvp(const Site& site, const Arrays& tangents) const;
+  // The outputs, each with the extra leading axis.
+  virtual Arrays vmap(const Batch& batch) const;
+
+ private:
+  const char* name_;
+  Role role_;
+};
+
+// A primitive that is linear in all of its inputs together, so that it is its own jvp.
+class LinearPrimitive : public Primitive {
+ public:
+  using Primitive::Primitive;
+  Arrays jvp(const Site& site, const Arrays& tangents) const override;
+};
+
+Specs specs_of(const Arrays& arrays);
+
+}  // namespace frazil::tensor

@@ -1,0 +1,221 @@
+#include "core/graph/transforms.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/graph/primitive.h"
+#include "core/ops/ops.h"
+
+namespace frazil::tensor {
+namespace {
+
+// What a transform knows of each array: its tangent, its cotangent or its batch.
+class Table {
+ public:
+  Array& operator[](const Array& key) {
+    Arrays& row = rows_[key.node().get()];
+    row.resize(key.node()->specs.size());
+    return row[key.index()];
+  }
+
+  Arrays find(const Arrays& keys) const {
+    Arrays found(keys.size());
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const auto row = rows_.find(keys[i].node().get());
+      if (row != rows_.end()) found[i] = row->second[keys[i].index()];
+    }
+    return found;
+  }
+
+ private:
+  std::unordered_map<const Node*, Arrays> rows_;
+};
+
+bool any(const Arrays& arrays) {
+  return std::any_of(arrays.begin(), arrays.end(), [](const Array& a) { return bool(a); });
+}
+
+bool differentiable(const Array& array) { return is_kind(array.dtype(), kInexact); }
+
+// A rule that got a shape wrong would otherwise send a kernel out of bounds.
+const Array& checked(const Node& node, const Array& result, const Spec& expected) {
+  if (result.spec() != expected) {
+    throw std::logic_error(std::string("a rule of ") + node.primitive->name() + " gave " +
+                           text(result.spec()) + " in place of " + text(expected));
+  }
+  return result;
+}
+
+}  // namespace
+
+Nodes collect(const Arrays& outputs, const std::function<bool(const Node&)>& enter) {
+  Nodes nodes;
+  std::unordered_set<const Node*> seen;
+  const auto visit = [&](const Array& array) {
+    const std::shared_ptr<Node>& node = array.node();
+    if (node && enter(*node) && seen.insert(node.get()).second) nodes.push_back(node);
+  };
+  for (const Array& output : outputs) visit(output);
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const Array& input : nodes[i]->inputs) visit(input);
+  }
+  std::sort(nodes.begin(), nodes.end(), [](const auto& a, const auto& b) { return a->id < b->id; });
+  return nodes;
+}
+
+Nodes nodes_between(const Arrays& variables, const Arrays& outputs) {
+  std::unordered_set<const Node*> reached;
+  uint64_t since = UINT64_MAX;
+  for (const Array& variable : variables) {
+    if (!variable) continue;
+    reached.insert(variable.node().get());
+    since = std::min(since, variable.node()->id);
+  }
+  const auto enter = [&](const Node& node) { return node.id > since && !reached.count(&node); };
+  Nodes between;
+  for (std::shared_ptr<Node>& node : collect(outputs, enter)) {
+    for (const Array& input : node->inputs) {
+      if (!reached.count(input.node().get())) continue;
+      reached.insert(node.get());
+      between.push_back(std::move(node));
+      break;
+    }
+  }
+  return between;
+}
+
+Trace::Trace() : retention_(std::make_shared<Retention>()) { retention_->since = next_node_id(); }
+
+Trace::~Trace() {
+  retention_->active = false;
+  for (const std::weak_ptr<Node>& weak : retention_->retained) {
+    if (const std::shared_ptr<Node> node = weak.lock()) node->detach();
+  }
+  retention_->retained.clear();
+}
+
+Array Trace::watch(const Array& array) const {
+  Array variable = identity(array);
+  if (!variable.node()->retention) variable.node()->retention = retention_;
+  return variable;
+}
+
+Arrays pull_back(const Arrays& variables, const Arrays& outputs, const Arrays& cotangents) {
+  const Nodes nodes = nodes_between(variables, outputs);
+  // A path through an integer or through stop_gradient carries no derivative.
+  std::unordered_set<const Node*> varying;
+  const auto varies = [&](const Array& a) {
+    return differentiable(a) && varying.count(a.node().get()) != 0;
+  };
+  for (const Array& variable : variables) varying.insert(variable.node().get());
+  for (const auto& node : nodes) {
+    if (!is_stop_gradient(*node) && std::any_of(node->inputs.begin(), node->inputs.end(), varies)) {
+      varying.insert(node.get());
+    }
+  }
+
+  Table table;
+  const auto accumulate = [&](const Array& array, const Array& cotangent) {
+    Array& total = table[array];
+    total = total ? total + cotangent : cotangent;
+  };
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (cotangents[i] && varies(outputs[i])) accumulate(outputs[i], cotangents[i]);
+  }
+  for (size_t n = nodes.size(); n-- > 0;) {
+    const Node& node = *nodes[n];
+    const Arrays results = outputs_of(nodes[n]), given = table.find(results);
+    if (!any(given)) continue;
+    Mask wanted;
+    for (const Array& input : node.inputs) wanted.push_back(varies(input));
+    const Arrays found = node.primitive->vjp({node.inputs, results}, given, wanted);
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!wanted[i] || !found[i]) continue;
+      accumulate(node.inputs[i], checked(node, found[i], node.inputs[i].spec()));
+    }
+  }
+  return table.find(variables);
+}
+
+Arrays push_forward(const Arrays& variables, const Arrays& outputs, const Arrays& tangents) {
+  Table table;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (variables[i] && differentiable(variables[i])) table[variables[i]] = tangents[i];
+  }
+  for (const auto& node : nodes_between(variables, outputs)) {
+    const Arrays results = outputs_of(node), given = table.find(node->inputs);
+    if (!any(given) || std::none_of(results.begin(), results.end(), differentiable)) continue;
+    const Arrays found = node->primitive->jvp({node->inputs, results}, given);
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!found[i] || !differentiable(results[i])) continue;
+      table[results[i]] = checked(*node, found[i], results[i].spec());
+    }
+  }
+  return table.find(outputs);
+}
+
+Arrays transpose_linear(const Function& function, const Specs& inputs, const Arrays& cotangents) {
+  const Trace trace;
+  Arrays variables;
+  for (const Spec& spec : inputs) variables.push_back(trace.watch(full(spec, 0)));
+  return or_zeros(pull_back(variables, function(variables), cotangents), variables);
+}
+
+Arrays grad(const std::function<Array(const Arrays&)>& function, const Arrays& arguments) {
+  const Trace trace;
+  Arrays variables;
+  for (const Array& argument : arguments) variables.push_back(trace.watch(argument));
+  const Array value = function(variables);
+  require(value.rank() == 0, "grad", "the function returned the shape ", value.shape(),
+          "; reduce it to a scalar");
+  return or_zeros(pull_back(variables, {value}, {full(value.spec(), 1)}), variables);
+}
+
+Array batch_element(const Array& batch) {
+  Spec spec = batch.spec();
+  spec.shape.erase(spec.shape.begin());
+  return placeholder(std::move(spec));
+}
+
+Arrays vectorize(const Arrays& variables, const Arrays& outputs, const Arrays& batches) {
+  Table table;
+  int64_t size = 0;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (!variables[i]) continue;
+    table[variables[i]] = batches[i];
+    size = batches[i].shape(0);
+  }
+  for (const auto& node : nodes_between(variables, outputs)) {
+    Arrays inputs = table.find(node->inputs);
+    Mask batched;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      batched.push_back(bool(inputs[i]));
+      if (!inputs[i]) inputs[i] = node->inputs[i];
+    }
+    const Batch batch{inputs, batched, node->specs, size};
+    const Arrays results = outputs_of(node), found = node->primitive->vmap(batch);
+    for (size_t i = 0; i < results.size(); ++i) {
+      Spec spec = results[i].spec();
+      spec.shape = batch.with_batch(spec.shape);
+      table[results[i]] = checked(*node, found[i], spec);
+    }
+  }
+  return table.find(outputs);
+}
+
+Arrays fill_batch(Arrays results, const Arrays& outputs, int64_t size) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i]) results[i] = broadcast_to(outputs[i], joined({size}, outputs[i].shape()));
+  }
+  return results;
+}
+
+Arrays or_zeros(Arrays results, const Arrays& like) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i] && like[i]) results[i] = full(like[i].spec(), 0);
+  }
+  return results;
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,139 @@
+// The kernels that a back end supplies.
+//
+// Unless a kernel says otherwise: inputs have any strides and are only read; outputs are allocated,
+// row-major, and overlap no input; no operand is empty; any operand may have rank 0 unless the
+// kernel names an axis; shapes and dtypes have been checked; axes are not negative.
+#pragma once
+
+#include <vector>
+
+#include "core/program.h"
+#include "core/view.h"
+
+namespace frazil::tensor {
+
+// Runs `program` at each element. All operands have one shape: broadcasting is a stride of zero.
+// Outputs have any strides that do not overlap, and one may be the very same view as an input.
+// There may be no inputs.
+struct Map {
+  const Program& program;
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+};
+
+// On bool, Max is `any` and Min is `all`; Sum and Prod never see bool. A NaN wins Max and Min, and
+// ArgMax and ArgMin give the first NaN, or else the first extreme. Only Sum and Prod see complex.
+enum class Reduction : uint8_t { Sum, Prod, Max, Min, ArgMax, ArgMin };
+
+// Reduces the one result of `program` over `axes`, accumulating in its compute type, by a tree or
+// in wider precision so that long sums stay accurate. The output has that result's dtype, or is
+// int64 for ArgMax and ArgMin, which count in row-major order over `axes`.
+struct Reduce {
+  const Program& program;
+  Reduction reduction;
+  Shape shape;  // Of every input. There may be none.
+  Axes axes;    // Ascending, and not empty.
+  std::vector<View> inputs;
+  View output;  // `shape` without `axes`.
+};
+
+// Inclusive running Sum or Prod. The input and the output have one shape and dtype.
+struct Scan {
+  Reduction reduction;
+  int axis;
+  View input;
+  View output;
+};
+
+// The int64 positions that sort a real or bool input along `axis`. Stable in both directions. NaN
+// is the largest value, and -0 equals 0.
+struct ArgSort {
+  int axis;
+  bool descending;
+  View input;
+  View output;
+};
+
+// output[i, j, k] = source[i, indices[i, j, k], k], where j runs along `axis`. All have one rank;
+// `indices` is int64 with the output's shape, often through strides of zero (a table lookup repeats
+// each index along a row); `source` differs from that shape only along `axis`. A negative index
+// counts from the end. One out of range touches no memory, and throws index_error() here or from
+// the next download() or synchronize().
+struct Gather {
+  int axis;
+  View source;
+  View indices;
+  View output;
+};
+
+// Add and Multiply never see bool; Max and Min never see complex.
+enum class Combine : uint8_t { Set, Add, Multiply, Max, Min };
+
+// Gather's reverse, in place: target[i, indices[i, j, k], k] is combined with updates[i, j, k].
+// `target` is row-major. Where Set has equal indices, any one of their updates is kept.
+struct Scatter {
+  Combine combine;
+  int axis;
+  View indices;
+  View updates;
+  View target;
+};
+
+// The kernels below may be declined for any reason, and the core then composes them from others.
+// Their outputs arrive with a shape and a dtype but no memory: a back end that accepts calls
+// Backend::allocate on each, in the axis order that suits it.
+
+// output[..., m, n] = a[..., m, k] @ b[..., k, n] + bias[n]. One dtype, accumulated in its compute
+// type. The leading axes are equal, perhaps through strides of zero.
+struct Matmul {
+  View a;
+  View b;
+  View bias;  // Absent if it has no buffer.
+  View output;
+};
+
+// Two-dimensional cross-correlation with zero padding, and its two transposes. One floating dtype.
+// Each pass computes one of the three views from the other two.
+struct Convolution {
+  enum Pass : uint8_t { Forward, InputGradient, WeightGradient };  // Computes y, x, w.
+  struct Geometry {
+    int64_t stride[2];
+    int64_t padding[2];  // On both sides.
+    int64_t dilation[2];
+    int64_t groups;
+  };
+
+  Pass pass;
+  Geometry geometry;
+  View x;  // (N, C, H, W)
+  View w;  // (K, C / groups, R, S)
+  View y;  // (N, K, P, Q), with P = (H + 2 padding - dilation (R - 1) - 1) / stride + 1
+
+  View& output() { return pass == Forward ? y : pass == InputGradient ? x : w; }
+};
+
+// out = softmax(scale q k^T + bias) v, in one floating dtype. Query head h reads key head
+// h / (H / G). With `causal`, query i sees keys 0 to i. A row whose scores are all -inf gives
+// zeros, and a logsumexp of -inf.
+struct Attention {
+  double scale;
+  bool causal;
+  View q;          // (B, H, L, D)
+  View k;          // (B, G, S, D)
+  View v;          // (B, G, S, E)
+  View bias;       // (B or 1, H or 1, L, S); may hold -inf. Absent if it has no buffer.
+  View out;        // (B, H, L, E)
+  View logsumexp;  // (B, H, L), in the compute type.
+};
+
+// All of `forward` is input here, and may have been computed by the decomposition. A row that is
+// masked whole contributes zero.
+struct AttentionGradient {
+  Attention forward;
+  View d_out;
+  View d_q;
+  View d_k;
+  View d_v;
+};
+
+}  // namespace frazil::tensor

@@ -1,0 +1,180 @@
+#include <cmath>
+
+#include "core/graph/primitive.h"
+#include "core/graph/transforms.h"
+#include "core/ops/ops.h"
+
+namespace frazil::tensor {
+namespace {
+
+struct Options {
+  double scale;
+  bool causal;
+};
+
+// (B, H, L, n) as (B, G, H / G * L, n): the query heads of a group are just more queries.
+Array grouped(const Array& x, const Array& k) {
+  return reshape(x, {x.shape(0), k.shape(1), x.shape(1) / k.shape(1) * x.shape(2), x.shape(3)});
+}
+
+// rows @ matrix, each head with its group's matrix.
+Array per_head(const Array& rows, const Array& matrix) {
+  return reshape(matmul(grouped(widened(rows), matrix), widened(matrix)),
+                 with_extent(rows.shape(), 3, matrix.shape(3)));
+}
+
+Array scores(const Array& q, const Array& k, const Array& bias, const Options& options) {
+  const Array s = add_present(per_head(q, matrix_transpose(k)) * options.scale, bias);
+  if (!options.causal) return s;
+  const auto position = [&](int axis) { return iota_along(s.shape(), axis, s.device()); };
+  return where(less_equal(position(3), position(2)), s, -HUGE_VAL);
+}
+
+// The output and the logsumexp. The `where`s keep a row that is masked whole, and its derivatives,
+// free of inf - inf and 0 / 0.
+Arrays attend(const Array& q, const Array& k, const Array& v, const Array& bias, const Array& keep,
+              const Options& options) {
+  const Array s = scores(q, k, bias, options);
+  const Array peak = stop_gradient(reduce(Reduction::Max, s, {3}, true));
+  const Array masked = equal(peak, -HUGE_VAL), top = where(masked, 0, peak);
+  const Array weights = exp(s - top), total = where(masked, 1, sum(weights, {3}, true));
+  return {astype(per_head(keep ? weights * keep : weights, v) / total, q.dtype()),
+          reshape(where(masked, -HUGE_VAL, top + log(total)), leading(q.shape(), 1))};
+}
+
+// What the forward and backward primitives share. Their inputs are `required` arrays that start
+// with q, k and v, and then perhaps a bias.
+class AttentionBase : public Primitive {
+ public:
+  AttentionBase(const char* name, size_t required, const Options& options)
+      : Primitive(name, Role::Kernel), required_(required), options_(options) {}
+
+  // The mapped axis joins the batch axis.
+  Arrays vmap(const Batch& batch) const override {
+    const int64_t inner = batch.specs[0].shape[0];
+    Arrays inputs;
+    for (size_t i = 0; i < batch.inputs.size(); ++i) {
+      if (i == required_ && !batch.batched[i] && batch.inputs[i].shape(0) == 1) {
+        inputs.push_back(batch.inputs[i]);
+        continue;
+      }
+      const Array x = batch.full(i);
+      const Shape rest(x.shape().begin() + 2, x.shape().end());
+      inputs.push_back(reshape(broadcast_to(x, joined({batch.size, inner}, rest)),
+                               joined({batch.size * inner}, rest)));
+    }
+    Specs specs = batch.specs;
+    for (Spec& spec : specs) spec.shape[0] *= batch.size;
+    Arrays outputs = make_nodes(shared_from_this(), inputs, specs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = reshape(outputs[i], batch.with_batch(batch.specs[i].shape));
+    }
+    return outputs;
+  }
+
+ protected:
+  template <class T>
+  T bias_of(const std::vector<T>& inputs) const {
+    return inputs.size() > required_ ? inputs.back() : T{};
+  }
+
+  Attention kernel(const Views& in, const View& out, const View& logsumexp) const {
+    return {options_.scale, options_.causal, in[0], in[1], in[2], bias_of(in), out, logsumexp};
+  }
+
+  static bool any_empty(const Views& in) { return in[0].size() == 0 || in[2].size() == 0; }
+
+  size_t required_;
+  Options options_;
+};
+
+// From q, k, v, the output, the logsumexp and the output's cotangent.
+class Backward final : public AttentionBase {
+ public:
+  explicit Backward(const Options& options) : AttentionBase("attention_gradient", 6, options) {}
+
+  bool run(Backend& backend, Views& in, Views& out) const override {
+    AttentionGradient gradient{kernel(in, in[3], in[4]), in[5], out[0], out[1], out[2]};
+    if (any_empty(in) || !backend.try_run(gradient)) return false;
+    out = {gradient.d_q, gradient.d_k, gradient.d_v};
+    return true;
+  }
+
+  Arrays decompose(const Arrays& in, const Specs&) const override {
+    const Array &q = in[0], &k = in[1], &v = in[2], g = widened(in[5]);
+    const Array logsumexp = reshape(in[4], joined(in[4].shape(), {1}));
+    const Array p =
+        exp(scores(q, k, bias_of(in), options_) - where(equal(logsumexp, -HUGE_VAL), 0, logsumexp));
+    const Array ds =
+        p * (per_head(g, matrix_transpose(v)) - sum(g * in[3], {3}, true)) * options_.scale;
+    const auto over_queries = [&](const Array& a, const Array& b) {
+      return astype(matmul(matrix_transpose(grouped(a, k)), grouped(b, k)), k.dtype());
+    };
+    return {astype(per_head(ds, k), q.dtype()), over_queries(ds, q), over_queries(p, g)};
+  }
+};
+
+class Forward final : public AttentionBase {
+ public:
+  explicit Forward(const Options& options) : AttentionBase("attention", 3, options) {}
+
+  bool run(Backend& backend, Views& in, Views& out) const override {
+    Attention forward = kernel(in, out[0], out[1]);
+    if (any_empty(in) || !backend.try_run(forward)) return false;
+    out = {forward.out, forward.logsumexp};
+    return true;
+  }
+
+  Arrays decompose(const Arrays& in, const Specs&) const override {
+    return attend(in[0], in[1], in[2], bias_of(in), {}, options_);
+  }
+
+  Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
+    const Array bias = bias_of(site.inputs);
+    if (g[1] || (bias && wanted[3])) return Primitive::vjp(site, g, wanted);
+    const Arrays& in = site.inputs;
+    Arrays inputs{in[0], in[1], in[2], site.outputs[0], site.outputs[1], g[0]};
+    if (bias) inputs.push_back(bias);
+    return make_nodes(std::make_shared<Backward>(options_), inputs,
+                      {in[0].spec(), in[1].spec(), in[2].spec()});
+  }
+};
+
+}  // namespace
+
+Array attention(const Array& q, const Array& k, const Array& v, const Array& mask, bool causal,
+                double scale, const Array& keep) {
+  const char* op = "attention";
+  require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4 && q.shape(0) == k.shape(0) &&
+              q.shape(3) == k.shape(3) && leading(k.shape(), 1) == leading(v.shape(), 1) &&
+              k.shape(1) > 0 && q.shape(1) % k.shape(1) == 0,
+          op, "the query ", q.shape(), ", key ", k.shape(), " and value ", v.shape(),
+          " must be (B, H, L, D), (B, G, S, D) and (B, G, S, E), where G divides H");
+  const DType dtype = promote_types(promote_types(q.dtype(), k.dtype(), op), v.dtype(), op);
+  require_kind(op, dtype, kFloat);
+  const Shape all = with_extent(q.shape(), 3, k.shape(2));
+  for (const Array& factor : {mask, keep}) {
+    if (!factor) continue;
+    require_kind(op, factor.dtype(), kBool | kFloat);
+    require(broadcast_shapes(op, all, factor.shape()) == all, op, "a mask of shape ",
+            factor.shape(), " does not broadcast to the scores ", all);
+  }
+  const Spec out{with_extent(q.shape(), 3, v.shape(3)), dtype, q.device()};
+  if (k.shape(2) == 0) return full(out, 0);
+
+  Array bias;
+  if (mask) {
+    bias = mask.dtype() == DType::Bool
+               ? where(mask, full({mask.shape(), dtype, mask.device()}, 0), -HUGE_VAL)
+               : astype(mask, dtype);
+    bias = broadcast_to(bias, broadcast_shapes(op, bias.shape(), {1, 1, all[2], all[3]}));
+  }
+  Arrays inputs{astype(q, dtype), astype(k, dtype), astype(v, dtype)};
+  const Options options{scale, causal};
+  if (keep) return attend(inputs[0], inputs[1], inputs[2], bias, keep, options)[0];
+  if (bias) inputs.push_back(bias);
+  return make_nodes(std::make_shared<Forward>(options), inputs,
+                    {out, {leading(q.shape(), 1), compute_type(dtype), q.device()}})[0];
+}
+
+}  // namespace frazil::tensor

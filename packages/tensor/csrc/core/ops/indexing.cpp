@@ -1,0 +1,217 @@
+// Gather and scatter along one axis, and what is made of them.
+#include "core/graph/primitive.h"
+#include "core/ops/ops.h"
+
+namespace frazil::tensor {
+namespace {
+
+class Gatherer final : public Primitive {
+ public:
+  explicit Gatherer(int axis) : Primitive("gather", Role::Kernel), axis_(axis) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    backend.allocate(outputs[0]);
+    backend.run(Gather{axis_, inputs[0], inputs[1], outputs[0]});
+    return true;
+  }
+  // Many cotangents may meet in one row of a table, too many to add in half precision.
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    const Array& x = site.inputs[0];
+    const Array zeros = full({x.shape(), compute_type(x.dtype()), x.device()}, 0);
+    return {astype(scatter(Combine::Add, zeros, site.inputs[1], widened(g[0]), axis_), x.dtype())};
+  }
+  Arrays jvp(const Site& site, const Arrays& g) const override {
+    return {gather(g[0], site.inputs[1], axis_)};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    if (batch.batched[0]) return {gather(batch.inputs[0], batch.full(1), axis_ + 1)};
+    // One longer lookup, so that the gradient is not a copy of the table for each element.
+    const Shape& shape = batch.specs[0].shape;
+    const Array indices = move_axis(batch.inputs[1], 0, axis_);
+    const Shape merged = with_extent(shape, axis_, batch.size * shape[axis_]);
+    const Array found = gather(batch.inputs[0], reshape(indices, merged), axis_);
+    return {move_axis(reshape(found, indices.shape()), axis_, 0)};
+  }
+
+ private:
+  int axis_;
+};
+
+// Its inputs are the array, the indices and the updates.
+class Scatterer final : public Primitive {
+ public:
+  Scatterer(Combine combine, int axis)
+      : Primitive("scatter", Role::Kernel), combine_(combine), axis_(axis) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    outputs[0] = writable(backend, inputs[0]);
+    if (inputs[1].size() > 0)
+      backend.run(Scatter{combine_, axis_, inputs[1], inputs[2], outputs[0]});
+    return true;
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    const auto [of_array, of_updates] = partials(site);
+    return {scaled(g[0], of_array), {}, scaled(gather(g[0], site.inputs[1], axis_), of_updates)};
+  }
+  Arrays jvp(const Site& site, const Arrays& g) const override {
+    const auto [of_array, of_updates] = partials(site);
+    const Array base = g[0] ? scaled(g[0], of_array) : full(site.outputs[0].spec(), 0);
+    if (!g[2]) return {base};
+    return {scatter(Combine::Add, base, site.inputs[1], scaled(g[2], of_updates), axis_)};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    return {scatter(combine_, batch.full(0), batch.full(1), batch.full(2), axis_ + 1)};
+  }
+
+ private:
+  // An absent factor is one, and a bool selects.
+  static Array scaled(const Array& g, const Array& factor) {
+    return !factor ? g : factor.dtype() == DType::Bool ? where(factor, g, 0) : g * factor;
+  }
+
+  // The derivative of each result by the element of the array, and by each update, that went in.
+  std::pair<Array, Array> partials(const Site& site) const {
+    const Array &x = site.inputs[0], &indices = site.inputs[1], &u = site.inputs[2];
+    const auto into = [&](Combine combine, const Array& base, const Array& updates) {
+      return scatter(combine, base, indices, updates, axis_);
+    };
+    const auto back = [&](const Array& array) { return gather(array, indices, axis_); };
+    if (combine_ == Combine::Add) return {};
+    if (combine_ == Combine::Set) {
+      const Array order = iota_along(u.shape(), axis_, u.device());
+      const Array last = into(Combine::Max, full({x.shape(), DType::Int64, x.device()}, -1), order);
+      return {less(last, 0), equal(back(last), order)};
+    }
+    if (combine_ == Combine::Multiply) {
+      const Array zero = astype(equal(u, 0), DType::Int32), safe = where(zero, 1, u);
+      const Array product = into(Combine::Multiply, full(x.spec(), 1), safe);
+      const Array zeros = into(Combine::Add, full({x.shape(), DType::Int32, x.device()}, 0), zero);
+      return {into(Combine::Multiply, full(x.spec(), 1), u),
+              where(equal(back(zeros), zero), back(x * product) / safe, 0)};
+    }
+    const Array& y = site.outputs[0];
+    const Array kept = astype(equal(x, y) | not_equal(x, x), x.dtype());
+    const Array won = astype(equal(u, back(y)) | not_equal(u, u), x.dtype());
+    const Array ties = into(Combine::Add, kept, won);
+    return {kept / ties, won / back(ties)};
+  }
+
+  Combine combine_;
+  int axis_;
+};
+
+class Sorter final : public Primitive {
+ public:
+  Sorter(int axis, bool descending)
+      : Primitive("argsort", Role::Kernel), axis_(axis), descending_(descending) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    backend.allocate(outputs[0]);
+    backend.run(ArgSort{axis_, descending_, inputs[0], outputs[0]});
+    return true;
+  }
+  Arrays vmap(const Batch& batch) const override {
+    return {argsort(batch.inputs[0], axis_ + 1, descending_)};
+  }
+
+ private:
+  int axis_;
+  bool descending_;
+};
+
+Array as_index(const char* op, const Array& indices) {
+  require<TypeError>(is_kind(indices.dtype(), kInteger), op, "indices must be integers, not ",
+                     indices.dtype(), "; convert with astype");
+  // The top half of uint64 must stay out of range, not turn negative.
+  return astype(indices.dtype() == DType::UInt64 ? minimum(indices, INT64_MAX) : indices,
+                DType::Int64);
+}
+
+int index_axis(const char* op, const Array& x, const Array& indices, int axis) {
+  require(indices.rank() == x.rank(), op, "indices of shape ", indices.shape(),
+          " need as many axes as the tensor of shape ", x.shape());
+  return checked_axis(op, axis, x.rank());
+}
+
+void require_elements(const char* op, int64_t extent, const Shape& picked) {
+  require<std::out_of_range>(extent > 0 || element_count(picked) == 0, op,
+                             "every index is out of range for an axis of size 0");
+}
+
+}  // namespace
+
+Array gather(const Array& x, const Array& indices, int axis) {
+  axis = index_axis("gather", x, indices, axis);
+  const Shape shape = broadcast_shapes("gather", with_extent(x.shape(), axis, indices.shape(axis)),
+                                       indices.shape());
+  require_elements("gather", x.shape(axis), shape);
+  return make_node(std::make_shared<Gatherer>(axis),
+                   {broadcast_to(x, with_extent(shape, axis, x.shape(axis))),
+                    broadcast_to(as_index("gather", indices), shape)},
+                   {shape, x.dtype(), x.device()});
+}
+
+Array scatter(Combine combine, const Array& x, const Array& indices, const Array& updates,
+              int axis) {
+  axis = index_axis("scatter", x, indices, axis);
+  require<TypeError>(x.dtype() == updates.dtype(), "scatter", "cannot put ", updates.dtype(),
+                     " into ", x.dtype(), "; convert with astype");
+  if (x.dtype() == DType::Bool && combine == Combine::Add) combine = Combine::Max;
+  if (x.dtype() == DType::Bool && combine == Combine::Multiply) combine = Combine::Min;
+  if (combine == Combine::Max || combine == Combine::Min) {
+    require_kind("scatter", x.dtype(), kOrdered);
+  }
+  const Shape shape = with_extent(x.shape(), axis, indices.shape(axis));
+  require_elements("scatter", x.shape(axis), shape);
+  return make_node(
+      std::make_shared<Scatterer>(combine, axis),
+      {x, broadcast_to(as_index("scatter", indices), shape), broadcast_to(updates, shape)},
+      x.spec());
+}
+
+// Looking the indices up in 0, 1, 2... checks them on the device, with no wait.
+Array wrap_index(const Array& indices, int64_t extent) {
+  const Array flat = reshape(as_index("index", indices), {indices.size()});
+  return reshape(gather(iota({extent}, indices.device()), flat, 0), indices.shape());
+}
+
+Array unwrapped_index(const char* op, const Array& indices) {
+  const Array wide = as_index(op, indices);
+  return where(less(wide, 0), maximum(wide, kNoWrap) + kNoWrap, wide);
+}
+
+Array embedding(const Array& weight, const Array& indices) {
+  require(weight.rank() == 2, "embedding", "the weight must have the shape (rows, features), not ",
+          weight.shape());
+  const Array rows = reshape(unwrapped_index("embedding", indices), {indices.size(), 1});
+  return reshape(gather(weight, rows, 0), joined(indices.shape(), {weight.shape(1)}));
+}
+
+Array argsort(const Array& x, int axis, bool descending) {
+  require_kind("sort", x.dtype(), kOrdered);
+  return make_node(std::make_shared<Sorter>(checked_axis("sort", axis, x.rank()), descending), {x},
+                   {x.shape(), DType::Int64, x.device()});
+}
+
+// A binary search of all values at once, one bit of the answer at a time.
+Array searchsorted(const Array& sorted, const Array& values, bool right) {
+  require(sorted.rank() == 1, "searchsorted",
+          "the sorted tensor must have one axis, not the shape ", sorted.shape());
+  require_kind("searchsorted", promote_types(sorted.dtype(), values.dtype(), "searchsorted"),
+               kOrdered);
+  const auto before = [](const Array& a, const Array& b) {
+    return less(a, b) | (equal(a, a) & not_equal(b, b));
+  };
+  const int64_t size = sorted.size();
+  const Array flat = reshape(values, {values.size()});
+  Array count = full({flat.shape(), DType::Int64, flat.device()}, 0);
+  for (int64_t step = int64_t{1} << 62; step > 0; step /= 2) {
+    if (step > size) continue;
+    const Array next = count + step, pivot = gather(sorted, minimum(next, size) - 1, 0);
+    const Array passes = right ? bitwise_invert(before(flat, pivot)) : before(pivot, flat);
+    count = where(passes & less_equal(next, size), next, count);
+  }
+  return reshape(count, values.shape());
+}
+
+}  // namespace frazil::tensor

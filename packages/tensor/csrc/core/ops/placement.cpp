@@ -1,0 +1,250 @@
+// Operations that copy their inputs into parts of a new array.
+#include <algorithm>
+
+#include "core/graph/primitive.h"
+#include "core/ops/ops.h"
+
+namespace frazil::tensor {
+namespace {
+
+class Embed final : public Primitive {
+ public:
+  Embed(Shape starts, Shape steps, Scalar value)
+      : Primitive("pad", Role::Kernel),
+        starts_(std::move(starts)),
+        steps_(std::move(steps)),
+        value_(value) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    backend.allocate(outputs[0], memory_order(inputs[0]));
+    backend.fill(outputs[0], value_);
+    backend.copy(inputs[0], sliced(outputs[0], starts_, steps_, inputs[0].shape));
+    return true;
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    return {slice(g[0], starts_, steps_, site.inputs[0].shape())};
+  }
+  Arrays jvp(const Site& site, const Arrays& g) const override {
+    return {embed(g[0], starts_, steps_, site.outputs[0].shape(), 0)};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    Spec spec = batch.specs[0];
+    spec.shape = batch.with_batch(spec.shape);
+    return {make_node(std::make_shared<Embed>(joined({0}, starts_), joined({1}, steps_), value_),
+                      batch.inputs, spec)};
+  }
+
+ private:
+  Shape starts_, steps_;
+  Scalar value_;
+};
+
+class SliceUpdate final : public LinearPrimitive {
+ public:
+  SliceUpdate(Shape starts, Shape steps)
+      : LinearPrimitive("slice_update", Role::Kernel),
+        starts_(std::move(starts)),
+        steps_(std::move(steps)) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    outputs[0] = writable(backend, inputs[0], memory_order(inputs[0]));
+    backend.copy(inputs[1], sliced(outputs[0], starts_, steps_, inputs[1].shape));
+    return true;
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    const Array& update = site.inputs[1];
+    return {slice_update(g[0], full(update.spec(), 0), starts_, steps_),
+            slice(g[0], starts_, steps_, update.shape())};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    return {slice_update(batch.full(0), batch.full(1), joined({0}, starts_), joined({1}, steps_))};
+  }
+
+ private:
+  Shape starts_, steps_;
+};
+
+class Concatenate final : public LinearPrimitive {
+ public:
+  explicit Concatenate(int axis) : LinearPrimitive("concat", Role::Kernel), axis_(axis) {}
+
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    backend.allocate(outputs[0], memory_order(inputs[0]));
+    View part = outputs[0];
+    for (const View& input : inputs) {
+      part.shape = input.shape;
+      backend.copy(input, part);
+      part.offset += input.shape[axis_] * part.strides[axis_];
+    }
+    return true;
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    Arrays found;
+    int64_t start = 0;
+    for (const Array& input : site.inputs) {
+      found.push_back(slice_axis(g[0], axis_, start, input.shape(axis_)));
+      start += input.shape(axis_);
+    }
+    return found;
+  }
+  Arrays vmap(const Batch& batch) const override {
+    Arrays inputs;
+    for (size_t i = 0; i < batch.inputs.size(); ++i) inputs.push_back(batch.full(i));
+    return {concatenate(inputs, axis_ + 1)};
+  }
+
+ private:
+  int axis_;
+};
+
+class OverlapAdd final : public LinearPrimitive {
+ public:
+  OverlapAdd(Shape stride, Shape dilation)
+      : LinearPrimitive("overlap_add", Role::Kernel),
+        stride_(std::move(stride)),
+        dilation_(std::move(dilation)) {}
+
+  // Adds the input in parts within which no two elements meet, so it needs no atomics. An axis
+  // whose windows overlap is split by the position in the window, or by the window if those are
+  // fewer.
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    const View& input = inputs[0];
+    const int count = static_cast<int>(stride_.size()), rank = outputs[0].rank();
+    Shape part = input.shape;
+    for (int i = 0; i < count; ++i) {
+      int64_t &places = part[rank - count + i], &size = part[rank + i];
+      if (places > 1 && dilation_[i] * (size - 1) >= stride_[i])
+        (size < places ? size : places) = 1;
+    }
+    const bool once = part == input.shape;
+    Axes order = memory_order(input);
+    order.erase(std::remove_if(order.begin(), order.end(), [&](int a) { return a >= rank; }),
+                order.end());
+    const DType dtype = once ? input.dtype : compute_type(input.dtype);
+    const View total = backend.empty(outputs[0].shape, dtype, order);
+    if (!once || total.size() != input.size()) backend.fill(total, {});
+    const View target = windowed(total, input.shape, stride_, dilation_);
+    if (once) {
+      backend.copy(input, target);
+    } else {
+      accumulate(backend, input, target, part);
+    }
+    if (dtype == input.dtype) {
+      outputs[0] = total;
+    } else {
+      backend.allocate(outputs[0], order);
+      backend.copy(total, outputs[0]);
+    }
+    return true;
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask&) const override {
+    const Shape& shape = site.inputs[0].shape();
+    return {windows(g[0], Shape(shape.end() - stride_.size(), shape.end()), stride_, dilation_)};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    const Shape& shape = batch.specs[0].shape;
+    return {overlap_add(batch.inputs[0], Shape(shape.end() - stride_.size(), shape.end()), stride_,
+                        dilation_)};
+  }
+
+ private:
+  static void accumulate(Backend& backend, const View& input, const View& target,
+                         const Shape& part) {
+    Program program{
+        {{Instruction::Load, {}, target.dtype, {0}}, {Instruction::Load, {}, input.dtype, {1}}},
+        {},
+        {}};
+    if (input.dtype != target.dtype) {
+      program.code.push_back({Instruction::Cast, {}, target.dtype, {1}});
+    }
+    const int last = static_cast<int>(program.code.size()) - 1;
+    program.code.push_back({Instruction::Apply, Op::Add, target.dtype, {0, last}});
+    program.results = {last + 1};
+
+    const Shape steps(part.size(), 1);
+    Shape at(part.size(), 0);
+    for (int axis = 0; axis >= 0;) {
+      const View sums = sliced(target, at, steps, part);
+      backend.run(Map{program, {sums, sliced(input, at, steps, part)}, {sums}});
+      for (axis = input.rank() - 1; axis >= 0; at[axis--] = 0) {
+        if ((at[axis] += part[axis]) < input.shape[axis]) break;
+      }
+    }
+  }
+
+  Shape stride_, dilation_;
+};
+
+}  // namespace
+
+View writable(Backend& backend, const View& view, const Axes& order) {
+  if (view.buffer.use_count() == 1 && !view.buffer->shared && is_dense(view, order)) {
+    View same = view;
+    same.strides = dense_strides(view.shape, order);
+    return same;
+  }
+  View copy = backend.empty(view.shape, view.dtype, order);
+  backend.copy(view, copy);
+  return copy;
+}
+
+Array embed(const Array& x, const Shape& starts, const Shape& steps, const Shape& shape,
+            const Operand& number) {
+  check_slice("pad", shape, starts, steps, x.shape());
+  return make_node(std::make_shared<Embed>(starts, steps, scalar_as("pad", number, x.dtype())), {x},
+                   {shape, x.dtype(), x.device()});
+}
+
+Array pad(const Array& x, const Shape& before, const Shape& after, const Operand& number) {
+  Shape shape = x.shape();
+  bool valid = before.size() == shape.size() && after.size() == shape.size();
+  for (size_t i = 0; valid && i < shape.size(); ++i) {
+    valid = before[i] >= 0 && after[i] >= 0 && (before[i] | after[i]) >> 60 == 0;
+    if (valid) shape[i] += before[i] + after[i];
+  }
+  require(valid, "pad", "the amounts ", before, " and ", after,
+          " need one entry, from 0 to 2**60, for each axis of ", x.shape());
+  return shape == x.shape() ? x : embed(x, before, Shape(shape.size(), 1), shape, number);
+}
+
+Array slice_update(const Array& x, const Array& update, const Shape& starts, const Shape& steps) {
+  check_slice("slice_update", x.shape(), starts, steps, update.shape());
+  require<TypeError>(x.dtype() == update.dtype(), "slice_update", "cannot put ", update.dtype(),
+                     " into ", x.dtype(), "; convert with astype");
+  return make_node(std::make_shared<SliceUpdate>(starts, steps), {x, update}, x.spec());
+}
+
+Array concatenate(const Arrays& arrays, int axis) {
+  require(!arrays.empty(), "concat", "needs at least one tensor");
+  axis = checked_axis("concat", axis, arrays[0].rank());
+  Spec spec = arrays[0].spec();
+  const Shape common = with_extent(spec.shape, axis, 0);
+  spec.shape = common;
+  for (const Array& array : arrays) {
+    require(array.rank() == arrays[0].rank() && with_extent(array.shape(), axis, 0) == common,
+            "concat", "the shapes ", arrays[0].shape(), " and ", array.shape(),
+            " may differ only along axis ", axis);
+    spec.shape[axis] += array.shape(axis);
+    check_shape("concat", spec.shape);
+    spec.dtype = promote_types(spec.dtype, array.dtype(), "concat");
+  }
+  if (arrays.size() == 1) return arrays[0];
+  Arrays inputs;
+  for (const Array& array : arrays) inputs.push_back(astype(array, spec.dtype));
+  return make_node(std::make_shared<Concatenate>(axis), std::move(inputs), spec);
+}
+
+Array overlap_add(const Array& x, const Shape& extents, const Shape& stride,
+                  const Shape& dilation) {
+  const int count = static_cast<int>(extents.size());
+  require(x.rank() >= 2 * count, "overlap_add", "the shape ", x.shape(), " has too few axes");
+  const Shape shape = joined(leading(x.shape(), 2 * count), extents);
+  const Shape size(x.shape().end() - count, x.shape().end());
+  const Shape expected = windows_shape("overlap_add", shape, size, stride, dilation);
+  require(expected == x.shape(), "overlap_add", "the windows of ", shape, " have the shape ",
+          expected, ", not ", x.shape());
+  return make_node(std::make_shared<OverlapAdd>(stride, dilation), {x},
+                   {shape, x.dtype(), x.device()});
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,151 @@
+#include <algorithm>
+
+#include "core/plan/schedule.h"
+
+namespace frazil::tensor {
+namespace {
+
+using Role = Primitive::Role;
+
+// A program's results are laid out like the input that has most elements of its own, so a
+// channels-last tensor stays so from one convolution to the next.
+Axes result_order(const Views& inputs) {
+  const View* best = nullptr;
+  int64_t most = 1;
+  for (const View& input : inputs) {
+    int64_t count = 1;
+    for (int i = 0; i < input.rank(); ++i) count *= input.strides[i] != 0 ? input.shape[i] : 1;
+    if (count > most) best = &input, most = count;
+  }
+  return best && best->rank() > 1 ? memory_order(*best) : Axes{};
+}
+
+void run_program(Backend& backend, const Step& step, Views inputs, Views& outputs) {
+  const Axes order = step.primitive ? Axes{} : result_order(inputs);
+  for (View& output : outputs) backend.allocate(output, order);
+  inputs.insert(inputs.end(), step.indices.begin(), step.indices.end());
+  if (step.primitive) {
+    backend.run(Reduce{step.program, step.primitive->reduction(), step.shape,
+                       step.primitive->axes(), std::move(inputs), outputs[0]});
+  } else {
+    backend.run(Map{step.program, std::move(inputs), outputs});
+  }
+}
+
+void run_view(Backend& backend, const Primitive& primitive, const View& input, View& output) {
+  const auto restride = [&](const View& from) {
+    output.buffer = from.buffer;
+    output.offset = from.offset;
+    return primitive.restride(from, output);
+  };
+  if (!restride(input)) restride(backend.dense(input));
+}
+
+std::shared_ptr<const Plan> fallback_of(const Schedule& schedule, const Step& step) {
+  if (auto plan = std::atomic_load(&step.fallback)) return plan;
+  Arrays inputs;
+  Specs specs;
+  for (int id : step.inputs) inputs.push_back(placeholder(schedule.specs[id]));
+  for (int id : step.outputs) specs.push_back(schedule.specs[id]);
+  auto plan = std::make_shared<const Plan>(inputs, step.primitive->decompose(inputs, specs));
+  std::atomic_store(&step.fallback, plan);
+  return plan;
+}
+
+void run_step(const Schedule& schedule, const Step& step, Backend& backend, Views& values,
+              const Poll& poll) {
+  Views inputs, outputs(step.outputs.size());
+  inputs.reserve(step.inputs.size() + step.indices.size());
+  for (int id : step.inputs) inputs.push_back(values[id]);
+  // From here on `inputs` may be a buffer's last owner, which lets a kernel work in place.
+  for (int id : step.released) values[id] = {};
+
+  bool empty = true;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Spec& spec = schedule.specs[step.outputs[i]];
+    outputs[i].shape = spec.shape;
+    outputs[i].dtype = spec.dtype;
+    empty = empty && outputs[i].size() == 0;
+  }
+  if (empty) {
+    for (View& output : outputs)
+      backend_of(schedule.specs[step.outputs[0]].device).allocate(output);
+  } else if (!step.program.code.empty()) {
+    run_program(backend, step, std::move(inputs), outputs);
+  } else if (step.primitive->role() == Role::View) {
+    run_view(backend, *step.primitive, inputs[0], outputs[0]);
+  } else if (!step.primitive->run(backend, inputs, outputs)) {
+    outputs = fallback_of(schedule, step)->run(std::move(inputs), poll);
+  }
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const int id = step.outputs[i];
+    if (!std::count(step.released.begin(), step.released.end(), id)) {
+      values[id] = std::move(outputs[i]);
+    }
+  }
+}
+
+}  // namespace
+
+Views Plan::run(Views inputs, const Poll& poll) const {
+  const Schedule& schedule = *schedule_;
+  Views values(schedule.specs.size());
+  for (const auto& [id, view] : schedule.data) values[id] = view;
+  for (size_t i = 0; i < inputs.size(); ++i) values[schedule.inputs[i]] = std::move(inputs[i]);
+
+  Backend* backend = nullptr;
+  try {
+    Device device;
+    for (const Step& step : schedule.steps) {
+      if (!backend || step.device != device) {
+        if (backend) backend->flush();
+        backend = &backend_of(device = step.device);
+      }
+      run_step(schedule, step, *backend, values, poll);
+      if (poll) poll();
+    }
+  } catch (...) {
+    if (backend) backend->flush();
+    throw;
+  }
+  if (backend) backend->flush();
+
+  Views outputs;
+  outputs.reserve(schedule.outputs.size());
+  for (int id : schedule.outputs) outputs.push_back(values[id]);
+  return outputs;
+}
+
+std::string Plan::describe() const {
+  std::string lines;
+  for (const Step& step : schedule_->steps) {
+    if (step.primitive && step.primitive->role() == Role::View) continue;
+    std::string fused;
+    for (const Instruction& instruction : step.program.code) {
+      if (instruction.code != Instruction::Apply && instruction.code != Instruction::Cast) continue;
+      fused += fused.empty() ? "" : " ";
+      fused += instruction.code == Instruction::Cast ? "astype" : info_of(instruction.op).name;
+    }
+    lines += step.primitive ? step.primitive->name() : "map";
+    if (!fused.empty()) lines += "[" + fused + "]";
+    const char* separator = " -> ";
+    for (int id : step.outputs) {
+      const Spec& spec = schedule_->specs[id];
+      lines += separator + (name_of(spec.dtype) + text(spec.shape));
+      separator = ", ";
+    }
+    lines += "\n";
+  }
+  return lines;
+}
+
+void download(const View& view, Device device, void* host) {
+  if (view.size() == 0) return;
+  Backend& backend = backend_of(device);
+  const View dense = backend.dense(view);
+  backend.flush();
+  backend.download(host, dense.data(), dense.size() * size_of(dense.dtype));
+}
+
+}  // namespace frazil::tensor

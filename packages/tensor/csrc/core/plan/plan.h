@@ -1,0 +1,55 @@
+// From a graph to values: lowering, fusion and execution.
+#pragma once
+
+#include <functional>
+
+#include "core/graph/primitive.h"
+#include "core/graph/transforms.h"
+
+namespace frazil::tensor {
+
+// Called between kernels; throws to abandon the run.
+using Poll = std::function<void()>;
+
+struct Schedule;
+
+// A fixed sequence of kernels. It holds no nodes, and any number of threads may run it at once.
+class Plan {
+ public:
+  // `inputs` are placeholders, and must be all that `outputs` depend on.
+  Plan(const Arrays& inputs, const Arrays& outputs);
+  explicit Plan(std::shared_ptr<const Schedule> schedule) : schedule_(std::move(schedule)) {}
+
+  Views run(Views inputs, const Poll& poll = {}) const;
+
+  // The kernels in order, one a line.
+  std::string describe() const;
+
+ private:
+  std::shared_ptr<const Schedule> schedule_;
+};
+
+// Computes arrays in three steps, of which the long one touches no node. Besides the targets, it
+// keeps each value on the way that something outside this piece of graph refers to.
+class Evaluation {
+ public:
+  explicit Evaluation(const Arrays& targets);
+  bool needed() const { return !nodes_.empty(); }
+  void run(const Poll& poll = {});
+  void commit();
+
+ private:
+  Nodes nodes_;
+  std::shared_ptr<const Schedule> schedule_;
+  Views values_;
+};
+
+void evaluate(const Arrays& targets);
+
+// Copies a computed view to row-major host memory.
+void download(const View& view, Device device, void* host);
+
+// The error for asking the value of an abstract array.
+[[noreturn]] void refuse_abstract(const Spec& spec);
+
+}  // namespace frazil::tensor

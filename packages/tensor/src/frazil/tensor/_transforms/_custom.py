@@ -1,0 +1,151 @@
+"""Transforms that change how a function is differentiated, and not what it returns."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, ParamSpec, TypeVar
+
+from .. import _native
+from .._native import Session, Tensor
+from .._tree import flatten_up_to, tree_flatten, tree_unflatten
+from ._leaves import Tensors, as_tensor, handle_like, matching, named_after
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def checkpoint(fun: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Makes reverse mode compute `fun`'s intermediate values again instead of keeping them.
+
+    Python runs once: the repeat draws the same random numbers, and updates no state a second time.
+    """
+
+    @named_after(fun, "checkpoint")
+    def transformed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if not _native.is_tracing():
+            return fun(*args, **kwargs)
+        since = _native.mark()
+        value, state = _native.in_session(lambda s: (fun(*args, **kwargs), s.assigned()))
+        results = Tensors(value)
+        found = _native.checkpoint(state + results.values, since)
+        for handle, new in zip(state, found, strict=False):
+            handle._assign(new)
+        result: _R = results.replaced(found[len(state) :])
+        return result
+
+    return transformed
+
+
+_in_forward: ContextVar[tuple["custom_vjp", ...]] = ContextVar("in_forward", default=())
+
+
+class custom_vjp:
+    """A function with a reverse-mode rule of its own, which `defvjp` supplies.
+
+    Arguments at `nondiff_argnums` are passed as they are, and come first in the backward rule.
+    Forward mode uses the transpose of that rule.
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        update_wrapper(self, fun, updated=())
+        self._fun = fun
+        self._fixed = sorted(nondiff_argnums)
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+        self._op = f"custom_vjp of {getattr(fun, '__name__', type(fun).__name__)}"
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """fwd(*args) returns (value, residuals), and bwd(residuals, cotangent) returns a tuple
+        with a cotangent, or None for zero, for each argument."""
+        self._rules = (fwd, bwd)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._rules is None:
+            raise TypeError(f"{self._op}: it has no rule yet; call .defvjp(fwd, bwd) first")
+        if not _native.is_tracing():
+            return self._fun(*args, **kwargs)
+        bound = inspect.signature(self._fun).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError(
+                f"{self._op}: the rules take arguments by position, and {sorted(bound.kwargs)} "
+                "are keyword-only; make them positional"
+            )
+        return _native.in_session(lambda session: self._traced(session, bound.args, *self._both()))
+
+    def _both(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        assert self._rules is not None
+        fwd, bwd = self._rules
+
+        def forward(*args: Any) -> Any:
+            token = _in_forward.set((*_in_forward.get(), self))
+            try:
+                pair = fwd(*args)
+            finally:
+                _in_forward.reset(token)
+            if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+                raise TypeError(
+                    f"{self._op}: fwd must return a pair (value, residuals), "
+                    f"got {type(pair).__name__}"
+                )
+            return pair
+
+        if self not in _in_forward.get():
+            return forward, bwd
+        # fwd usually calls the function itself. Higher derivatives of that inner call need the
+        # rule too, so its own fwd is put off until one of them asks.
+        return (
+            lambda *args: (self._fun(*args), args),
+            lambda *given: bwd(*given[:-2], forward(*given[-2])[1], given[-1]),
+        )
+
+    def _traced(
+        self,
+        session: Session,
+        args: Sequence[Any],
+        fwd: Callable[..., Any],
+        bwd: Callable[..., Any],
+    ) -> Any:
+        op = self._op
+        fixed = [args[i] for i in self._fixed]
+        free = tuple(arg for i, arg in enumerate(args) if i not in self._fixed)
+        arguments = Tensors(free)
+        since = _native.mark()
+        primals = arguments.take()
+        variables = [session.watch(x) for x in primals]
+        handles = list(map(handle_like, primals, variables))
+        watched = iter(arguments.replaced(handles))
+        value, saved = fwd(*[a if i in self._fixed else next(watched) for i, a in enumerate(args)])
+        for primal, variable, handle in zip(primals, variables, handles, strict=True):
+            if not _native.same_value(handle, variable):
+                primal._assign(handle)
+
+        leaves, outputs = tree_flatten(value)
+        results = [as_tensor(op, "the result", leaf) for leaf in leaves]
+        residuals = Tensors(saved)
+        layouts = [
+            (treedef, [isinstance(leaf, Tensor) for leaf in leaves])
+            for leaves, treedef in map(tree_flatten, free)
+        ]
+        likes = [_native.full(x.shape, 0, x.dtype, x.device) for x in variables]
+
+        def rule(kept: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+            found = bwd(*fixed, residuals.replaced(kept), tree_unflatten(outputs, cotangents))
+            if not isinstance(found, (tuple, list)) or len(found) != len(layouts):
+                got = f"{len(found)} entries" if isinstance(found, (tuple, list)) else "no tuple"
+                raise TypeError(
+                    f"{op}: bwd must return a tuple with one cotangent for each of the "
+                    f"{len(layouts)} arguments, got {got}"
+                )
+            flat = []
+            for (treedef, tensors), g in zip(layouts, found, strict=True):
+                parts = [None] * len(tensors) if g is None else flatten_up_to(op, treedef, g)
+                flat += [part for part, is_tensor in zip(parts, tensors, strict=True) if is_tensor]
+            return matching(op, "a cotangent from bwd", flat, likes)
+
+        found = _native.custom_vjp(variables, results, residuals.take(), rule, since)
+        return tree_unflatten(outputs, found)

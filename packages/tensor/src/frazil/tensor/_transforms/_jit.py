@@ -1,0 +1,180 @@
+"""jit: trace once for each kind of call, then run the plan with no Python."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from inspect import signature
+from threading import Lock
+from typing import Any, ParamSpec, TypeVar
+
+from .. import _autocast, _native
+from .._creation import asarray
+from .._native import Tensor
+from .._tree import TreeDef, tree_flatten, tree_unflatten
+from ._leaves import handle_like, is_array, named_after
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_MAX_KEYS = 256
+_MAX_VARIANTS = 8
+
+_Guards = dict[tuple[int, str], tuple[object, str, object]]
+_guards: ContextVar[_Guards | None] = ContextVar("guards", default=None)
+
+
+def depend_on(owner: object, attribute: str) -> None:
+    """Makes the trace under way, if any, valid only while this attribute keeps its value."""
+    guards = _guards.get()
+    if guards is not None:
+        guards.setdefault((id(owner), attribute), (owner, attribute, getattr(owner, attribute)))
+
+
+class _Static:
+    """An argument that is not taken apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _static_key(leaf: Any) -> Hashable:
+    value = leaf.value if isinstance(leaf, _Static) else leaf
+    # 0.0 equals -0.0 and 1 equals True, and yet they trace differently; NaN equals nothing.
+    if isinstance(value, (float, complex)):
+        return type(value), repr(value)
+    if type(value) is tuple:
+        return tuple, tuple(map(_static_key, value))
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(
+            f"jit: an argument holds a {type(value).__name__}, which is neither a tensor nor "
+            "hashable; make it hashable, or a container with register_pytree_node"
+        ) from None
+    return type(value), value
+
+
+class _Variant:
+    """One trace."""
+
+    def __init__(
+        self, fun: Callable[..., Any], inputs: TreeDef, leaves: list[Any], tensors: list[Tensor]
+    ) -> None:
+        stand_ins = [handle_like(x, x) for x in tensors]
+        by_id = {id(x): stand_in for x, stand_in in zip(tensors, stand_ins, strict=True)}
+        given = [x.value if isinstance(x, _Static) else by_id.get(id(x), x) for x in leaves]
+
+        def trace() -> list[Tensor]:
+            args, kwargs = tree_unflatten(inputs, given)
+            results, self._outputs = tree_flatten(fun(*args, **kwargs))
+            # As without jit, a tensor that is returned twice, or is an argument, stays one object.
+            known = stand_ins + [y for y in results if isinstance(y, Tensor)]
+            known = list({id(y): y for y in known}.values())
+            position = {id(y): i for i, y in enumerate(known)}
+            self._results = [position.get(id(y), _Static(y)) for y in results]
+            return known[len(stand_ins) :]
+
+        guards: _Guards = {}
+        token = _guards.set(guards)
+        try:
+            self.compiled = _native.Compiled(trace, tensors, stand_ins)
+        finally:
+            _guards.reset(token)
+        self._guards = list(guards.values())
+
+    def accepts(self, tensors: list[Tensor]) -> bool:
+        for owner, attribute, value in self._guards:
+            if getattr(owner, attribute) != value:
+                return False
+        return self.compiled.accepts(tensors)
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        known = tensors + self.compiled(tensors)
+        leaves = [y.value if isinstance(y, _Static) else known[y] for y in self._results]
+        return tree_unflatten(self._outputs, leaves)
+
+
+class _Cache:
+    def __init__(self, fun: Callable[..., Any]) -> None:
+        self._fun = fun
+        self._lock = Lock()
+        self._variants: OrderedDict[Hashable, list[_Variant]] = OrderedDict()
+
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Variant, list[Tensor]]:
+        leaves, inputs = tree_flatten((args, kwargs))
+        tensors: list[Tensor] = []
+        position: dict[int, int] = {}
+        parts: list[Hashable] = []
+        for i, leaf in enumerate(leaves):
+            if not is_array(leaf):
+                parts.append(_static_key(leaf))
+                continue
+            if not isinstance(leaf, Tensor):
+                leaf = leaves[i] = asarray(leaf)
+            parts.append(position.setdefault(id(leaf), len(tensors)))
+            if parts[-1] == len(tensors):
+                tensors.append(leaf)
+                if type(leaf) is not Tensor:
+                    parts.append((type(leaf), getattr(leaf, "requires_grad", None)))
+        key = (inputs, tuple(parts), _native.signature(tensors), _autocast.current())
+
+        with self._lock:
+            variants = self._variants.pop(key, [])
+            self._variants[key] = variants
+            if len(self._variants) > _MAX_KEYS:
+                self._variants.popitem(last=False)
+        for variant in tuple(variants):
+            if variant.accepts(tensors):
+                return variant, tensors
+        variant = _Variant(self._fun, inputs, leaves, tensors)
+        variants[:] = [variant, *variants[: _MAX_VARIANTS - 1]]
+        return variant, tensors
+
+
+def _static_arguments(
+    fun: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
+) -> set[int | str]:
+    """Each by position and by name, since a call may pass it either way."""
+    static: set[int | str] = {numbers} if isinstance(numbers, int) else set(numbers)
+    static |= {names} if isinstance(names, str) else set(names)
+    if static:
+        for i, parameter in enumerate(signature(fun).parameters.values()):
+            if parameter.kind == parameter.POSITIONAL_OR_KEYWORD and static & {i, parameter.name}:
+                static |= {i, parameter.name}
+    return static
+
+
+def jit(
+    fun: Callable[_P, _R],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[_P, _R]:
+    """Runs `fun` as a fused plan, tracing it again only for a new kind of call.
+
+    Tensors and other libraries' arrays are inputs, whether passed or closed over, and what `fun`
+    assigns to them is written back. Every other leaf, a Python number included, is part of the
+    trace, and so is the whole of an argument that is named as static. Inside another transform
+    `fun` is simply called, and becomes part of the outer trace.
+    """
+    rename = named_after(fun, "jit")
+    static = _static_arguments(fun, static_argnums, static_argnames)
+    cache = _Cache(fun)
+
+    def find(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[_Variant, list[Tensor]]:
+        if static:
+            args = [_Static(a) if static & {i, i - len(args)} else a for i, a in enumerate(args)]
+            kwargs = {name: _Static(a) if name in static else a for name, a in kwargs.items()}
+        return cache.find(args, kwargs)
+
+    @rename
+    def transformed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if _native.is_tracing():
+            return fun(*args, **kwargs)
+        variant, tensors = find(args, kwargs)
+        result: _R = variant(tensors)
+        return result
+
+    # The kernels of a call, one a line.
+    vars(transformed)["_kernels"] = lambda *a, **k: find(a, k)[0].compiled.describe().splitlines()
+    return transformed

@@ -1,0 +1,188 @@
+"""Pytrees: nested containers, taken apart into their leaves and put together again."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_Flatten = Callable[[Any], tuple[Iterable[Any], Hashable]]
+_Unflatten = Callable[[Any, Sequence[Any]], Any]
+
+
+def _keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    """Sorted, so that equal dicts have one structure however they were filled."""
+    try:
+        return tuple(sorted(mapping))
+    except TypeError:
+        return tuple(sorted(mapping, key=repr))
+
+
+class _Keys(tuple[Any, ...]):
+    """Compares as a dict's sorted keys, and remembers their own order for rebuilding it."""
+
+    order: tuple[Any, ...]
+
+
+def _flatten_dict(mapping: dict[Any, Any]) -> tuple[list[Any], _Keys]:
+    keys = _Keys(_keys(mapping))
+    keys.order = tuple(mapping)
+    return [mapping[key] for key in keys], keys
+
+
+def _unflatten_dict(keys: _Keys, values: Sequence[Any]) -> dict[Any, Any]:
+    mapping = dict.fromkeys(keys.order)
+    mapping.update(zip(keys, values, strict=True))
+    return mapping
+
+
+def _flatten_defaultdict(mapping: defaultdict[Any, Any]) -> tuple[list[Any], Hashable]:
+    values, keys = _flatten_dict(mapping)
+    return values, (mapping.default_factory, keys)
+
+
+_NAMED_TUPLE: tuple[_Flatten, _Unflatten] = (lambda t: (t, type(t)), lambda cls, xs: cls(*xs))
+_NODES: dict[type, tuple[_Flatten, _Unflatten]] = {
+    type(None): (lambda _: ((), None), lambda _, xs: None),
+    tuple: (lambda t: (t, None), lambda _, xs: tuple(xs)),
+    list: (lambda t: (t, None), lambda _, xs: list(xs)),
+    dict: (_flatten_dict, _unflatten_dict),
+    defaultdict: (_flatten_defaultdict, lambda a, xs: defaultdict(a[0], _unflatten_dict(a[1], xs))),
+    OrderedDict: (
+        lambda d: (d.values(), tuple(d)),
+        lambda keys, xs: OrderedDict(zip(keys, xs, strict=True)),
+    ),
+}
+
+
+def register_pytree_node(
+    cls: type[_T],
+    flatten: Callable[[_T], tuple[Iterable[Any], Hashable]],
+    unflatten: Callable[[Any, Sequence[Any]], _T],
+) -> None:
+    """Makes `cls` a container: flatten(x) gives (children, aux), unflatten(aux, children) undoes it.
+
+    `aux` must be hashable, since jit's cache is keyed on it.
+    """
+    if cls in _NODES:
+        raise ValueError(f"register_pytree_node: {cls.__name__} is already registered")
+    _NODES[cls] = (flatten, unflatten)
+
+
+def _node(cls: type) -> tuple[_Flatten, _Unflatten] | None:
+    node = _NODES.get(cls)
+    if node is None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _NAMED_TUPLE
+    return node
+
+
+class TreeDef:
+    """The structure of a pytree. Hashable, and equal for trees that differ only in their leaves."""
+
+    __slots__ = ("_root", "num_leaves")
+
+    # A leaf is None, and a container is (type, aux, children).
+    def __init__(self, root: Any, num_leaves: int) -> None:
+        self._root = root
+        self.num_leaves = num_leaves
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TreeDef) and self._root == other._root
+
+    def __hash__(self) -> int:
+        return hash(self._root)
+
+    def __repr__(self) -> str:
+        return f"TreeDef({_show(self._root)})"
+
+
+def _show(root: Any) -> str:
+    if root is None:
+        return "*"
+    cls, aux, children = root
+    if cls is type(None):
+        return "None"
+    parts = [_show(child) for child in children[:8]]
+    if cls in (dict, OrderedDict):
+        parts = [f"{key!r}: {part}" for key, part in zip(aux, parts, strict=False)]
+    return f"{cls.__name__}({', '.join(parts)}{', ...' if len(children) > 8 else ''})"
+
+
+def _describe(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Any:
+    node = _node(type(tree))
+    if node is None or (is_leaf is not None and is_leaf(tree)):
+        leaves.append(tree)
+        return None
+    children, aux = node[0](tree)
+    return type(tree), aux, tuple([_describe(child, leaves, is_leaf) for child in children])
+
+
+def _build(root: Any, leaves: Iterator[Any]) -> Any:
+    if root is None:
+        return next(leaves)
+    cls, aux, children = root
+    return _NODES.get(cls, _NAMED_TUPLE)[1](aux, [_build(child, leaves) for child in children])
+
+
+def tree_flatten(
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], TreeDef]:
+    """The leaves and the structure. None is an empty container, and dicts go by sorted key."""
+    leaves: list[Any] = []
+    root = _describe(tree, leaves, is_leaf)
+    return leaves, TreeDef(root, len(leaves))
+
+
+def tree_unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
+    """The tree with this structure and these leaves."""
+    leaves = list(leaves)
+    if len(leaves) != treedef.num_leaves:
+        raise ValueError(
+            f"tree_unflatten: {treedef} has {treedef.num_leaves} leaves, but {len(leaves)} were given"
+        )
+    return _build(treedef._root, iter(leaves))
+
+
+def tree_leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
+    """The leaves, in the order of `tree_flatten`."""
+    return tree_flatten(tree, is_leaf)[0]
+
+
+def _subtrees(op: str, root: Any, tree: Any) -> Iterator[Any]:
+    if root is None:
+        yield tree
+        return
+    cls, aux, described = root
+    if type(tree) is cls:
+        children, other = _NODES.get(cls, _NAMED_TUPLE)[0](tree)
+        children = list(children)
+        if other == aux and len(children) == len(described):
+            for part, child in zip(described, children, strict=True):
+                yield from _subtrees(op, part, child)
+            return
+    found = _show(_describe(tree, [], None))
+    detail = ", with other settings or attributes" if found == _show(root) else ""
+    raise ValueError(f"{op}: expected the structure {_show(root)}, got {found}{detail}")
+
+
+def flatten_up_to(op: str, treedef: TreeDef, tree: Any) -> list[Any]:
+    """What `tree` has in the place of each leaf of `treedef`."""
+    return list(_subtrees(op, treedef._root, tree))
+
+
+def broadcast_prefix(op: str, prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` above it. None counts as a leaf of `prefix`."""
+    values, treedef = tree_flatten(prefix, lambda x: x is None)
+    parts = flatten_up_to(op, treedef, tree)
+    return [value for value, part in zip(values, parts, strict=True) for _ in tree_leaves(part)]
+
+
+def tree_map(
+    function: Callable[..., Any],
+    tree: Any,
+    *rest: Any,
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> Any:
+    """Applies `function` to each leaf of `tree` and to what the other trees have in its place."""
+    leaves, treedef = tree_flatten(tree, is_leaf)
+    others = [flatten_up_to("tree_map", treedef, other) for other in rest]
+    return tree_unflatten(treedef, [function(*xs) for xs in zip(leaves, *others, strict=True)])
