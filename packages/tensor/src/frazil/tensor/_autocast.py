@@ -1,0 +1,56 @@
+"""The mixed-precision policy: which dtype matrix products and convolutions run in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from . import _native
+from ._arguments import as_device
+from ._dtypes import bfloat16, float16, float32
+from ._native import Device, DType, Tensor
+
+_policy: ContextVar[tuple[tuple[str, DType], ...]] = ContextVar("autocast", default=())
+
+
+def current() -> tuple[tuple[str, DType], ...]:
+    """Pairs of device type and dtype. A trace depends on them, so they are in jit's cache key."""
+    return _policy.get()
+
+
+@contextmanager
+def autocast(
+    device_type: Device | str, dtype: DType | None = None, enabled: bool = True
+) -> Iterator[None]:
+    """Runs matmul, einsum, linear, convolution and attention on this kind of device in `dtype`.
+
+    Also a decorator. The default is float16 on CUDA and bfloat16 on the CPU, as in PyTorch.
+    Weights stay float32 and so do their gradients; float64 is never lowered.
+    """
+    kind = as_device(device_type).type
+    policy = {k: v for k, v in current() if k != kind}
+    if enabled:
+        if dtype not in (None, float16, bfloat16):
+            raise ValueError(
+                f"autocast: dtype must be ft.bfloat16 or ft.float16, got {dtype!r}; "
+                "enabled=False keeps full precision"
+            )
+        policy[kind] = dtype or (float16 if kind == "cuda" else bfloat16)
+    token = _policy.set(tuple(sorted(policy.items())))
+    try:
+        yield
+    finally:
+        _policy.reset(token)
+
+
+def lowered(*operands: Tensor | None) -> Any:
+    """The operands of a product, in the dtype that the policy gives their device."""
+    policy = dict(current())
+    if not policy:
+        return operands
+    return tuple(
+        _native.astype(x, policy.get(x.device.type, x.dtype))
+        if isinstance(x, Tensor) and x.dtype in (float32, float16, bfloat16)
+        else x
+        for x in operands
+    )

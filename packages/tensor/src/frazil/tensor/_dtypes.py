@@ -1,0 +1,162 @@
+"""The dtypes, their limits and their promotion."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._arguments import as_device, one_of
+from ._native import DType, Tensor
+from ._typing import DeviceLike, Scalar
+
+bool_ = _native.dtypes["bool"]
+int8, int16, int32, int64 = (_native.dtypes[f"int{bits}"] for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (_native.dtypes[f"uint{bits}"] for bits in (8, 16, 32, 64))
+float16, float32, float64 = (_native.dtypes[f"float{bits}"] for bits in (16, 32, 64))
+bfloat16 = _native.dtypes["bfloat16"]
+complex64, complex128 = _native.dtypes["complex64"], _native.dtypes["complex128"]
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+# Bits of the fraction and of the exponent.
+_FORMATS = {float16: (10, 5), bfloat16: (7, 8), float32: (23, 8), float64: (52, 11)}
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def check_dtype(op: str, dtype: object) -> DType:
+    if not isinstance(dtype, DType):
+        raise TypeError(
+            f"{op}: expected a dtype of frazil.tensor such as ft.float32, got {dtype!r}"
+        )
+    return dtype
+
+
+def _dtype_of(op: str, value: object) -> DType:
+    return value.dtype if isinstance(value, Tensor) else check_dtype(op, value)
+
+
+def scalar_dtype(value: Scalar) -> DType:
+    """The default dtype of a Python number."""
+    for kind, dtype in ((bool, bool_), (int, int64), (float, float32), (complex, complex64)):
+        if isinstance(value, kind):
+            return dtype
+    raise TypeError(f"expected a Python number, got {type(value).__name__}")
+
+
+def kind_rank(dtype: DType) -> int:
+    """Orders bool, integer, real and complex: a cast downwards loses more than precision."""
+    return _RANKS[dtype.kind]
+
+
+def finfo(type: DType | Tensor, /) -> FloatInfo:
+    """The limits of a floating-point dtype, or of each part of a complex one."""
+    dtype = _dtype_of("finfo", type)
+    dtype = {complex64: float32, complex128: float64}.get(dtype, dtype)
+    if dtype not in _FORMATS:
+        raise TypeError(f"finfo: {dtype} is not floating-point; use iinfo for integers")
+    fraction, exponent = _FORMATS[dtype]
+    eps, top = 2.0**-fraction, 2 ** (exponent - 1) - 1
+    largest = (2 - eps) * 2.0**top
+    return FloatInfo(8 * dtype.itemsize, eps, largest, -largest, 2.0 ** (1 - top), dtype)
+
+
+def iinfo(type: DType | Tensor, /) -> IntegerInfo:
+    """The limits of an integer dtype."""
+    dtype = _dtype_of("iinfo", type)
+    if dtype.kind not in "iu":
+        raise TypeError(f"iinfo: {dtype} is not an integer dtype; use finfo for floats")
+    bits = 8 * dtype.itemsize
+    lowest = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
+    return IntegerInfo(bits, lowest + 2**bits - 1, lowest, dtype)
+
+
+def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
+    """Whether `dtype` is the given dtype, or of the named kind, or any of a tuple of these."""
+    check_dtype("isdtype", dtype)
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if isinstance(kind, str):
+        one_of("isdtype", "kind", kind, _KINDS)
+        return dtype.kind in _KINDS[kind]
+    return dtype is check_dtype("isdtype", kind)
+
+
+def result_type(*arrays_and_dtypes: Tensor | DType | Scalar) -> DType:
+    """The dtype that promotion gives. A Python number matters only if it is of a higher kind."""
+    scalars = [x for x in arrays_and_dtypes if isinstance(x, int | float | complex)]
+    dtypes = [
+        _dtype_of("result_type", x)
+        for x in arrays_and_dtypes
+        if not isinstance(x, int | float | complex)
+    ]
+    if not dtypes:
+        raise ValueError("result_type: needs at least one tensor or dtype")
+    result = functools.reduce(_native.promote_types, dtypes)
+    for dtype in map(scalar_dtype, scalars):
+        if kind_rank(dtype) > kind_rank(result):
+            result = _native.promote_types(result, dtype)
+    return result
+
+
+def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
+    """Whether the array API's promotion rules lead from one dtype to the other."""
+    source = _dtype_of("can_cast", from_)
+    kinds = {source.kind, check_dtype("can_cast", to).kind}
+    if not any(kinds <= set(family) for family in ("b", "iu", "fc")):
+        return False
+    if source.kind != to.kind and kinds == {"i", "u"}:
+        return source.kind == "u" and source.itemsize < to.itemsize
+    return _native.promote_types(source, to) is to
+
+
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
+    """x converted to `dtype`, and moved to `device` if one is given."""
+    if not copy and dtype is x.dtype and as_device(device, x.device) == x.device:
+        return x
+    result = _native.astype(x, check_dtype("astype", dtype))
+    return result if device is None else _native.to_device(result, as_device(device))
+
+
+def promote(*tensors: Tensor) -> list[Tensor]:
+    dtype = result_type(*tensors)
+    return [_native.astype(x, dtype) for x in tensors]
+
+
+def widen(x: Tensor) -> Tensor:
+    """Half precision as float32, so that a composed function rounds once, at its end."""
+    return _native.astype(x, float32) if x.dtype in (float16, bfloat16) else x
+
+
+def inexact(x: Tensor) -> Tensor:
+    """Integers and bool as float32, as the elementwise functions of floats take them."""
+    return x if x.dtype.kind in "fc" else _native.astype(x, float32)
+
+
+def numpy_dtype(dtype: DType) -> Any:
+    """NumPy has no bfloat16: such values cross as float32, which holds them exactly."""
+    return "float32" if dtype is bfloat16 else dtype.name

@@ -1,0 +1,315 @@
+"""The Tensor's operators and methods, which importing this module attaches to the native class."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from . import (
+    _contraction,
+    _dlpack,
+    _dtypes,
+    _elementwise,
+    _indexing,
+    _manipulation,
+    _native,
+    _reductions,
+)
+from ._arguments import as_device, one_of
+from ._creation import asarray, operand, to_numpy
+from ._info import API_VERSIONS
+from ._native import Device, DType, Tensor
+
+_Operator = Callable[[Tensor, Any], Tensor]
+_NATIVE = (Tensor, int, float, complex)
+
+
+def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    # A native function does not bind as a method.
+    return lambda self: function(self)
+
+
+def _operator(function: Callable[[Any, Any], Tensor], *, swap: bool = False) -> _Operator:
+    def method(self: Tensor, other: Any, /) -> Any:
+        if not isinstance(other, _NATIVE):
+            other = operand(other, self)
+            if not isinstance(other, _NATIVE):
+                return NotImplemented
+        return function(other, self) if swap else function(self, other)
+
+    return method
+
+
+def _in_place(symbol: str, function: Callable[[Any, Any], Tensor]) -> _Operator:
+    def assign(self: Tensor, other: Any) -> Tensor:
+        result = function(self, other)
+        if result.shape != self.shape:
+            raise ValueError(
+                f"{symbol}=: the result has shape {result.shape}, "
+                f"which does not fit {self.shape}; write x = x {symbol} y"
+            )
+        self._assign(_indexing.stored(f"{symbol}=", self, result))
+        return self
+
+    return _operator(assign)
+
+
+def _operators(
+    symbol: str, function: Callable[[Any, Any], Tensor]
+) -> tuple[_Operator, _Operator, _Operator]:
+    return _operator(function), _operator(function, swap=True), _in_place(symbol, function)
+
+
+def _item(self: Tensor) -> Any:
+    """The Python number in a tensor of one element."""
+    if self.size != 1:
+        raise ValueError(
+            f"a tensor of shape {self.shape} is not one number; "
+            "reduce it first, as with any(), all() or sum()"
+        )
+    return _native.item(self)
+
+
+def _index(self: Tensor) -> int:
+    if self.dtype.kind not in "iu" or self.ndim:
+        raise TypeError(
+            f"only a scalar integer tensor is an index, got {self.dtype} of shape {self.shape}"
+        )
+    return int(_item(self))
+
+
+def _length(self: Tensor) -> int:
+    if not self.ndim:
+        raise TypeError("a tensor of shape () has no length and cannot be iterated; use item()")
+    return self.shape[0]
+
+
+def _iterate(self: Tensor) -> Iterator[Tensor]:
+    return (self[i] for i in range(_length(self)))
+
+
+def _contains(self: Tensor, value: Any) -> bool:
+    return bool(_elementwise.equal(self, value).any())
+
+
+def _setitem(self: Tensor, key: Any, value: Any, /) -> None:
+    self._assign(_indexing.update("set", self, key, value))
+
+
+def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    if copy is False:
+        raise ValueError(
+            "a tensor is always copied into NumPy; numpy.from_dlpack shares its memory"
+        )
+    return np.asarray(to_numpy(self), dtype=dtype)
+
+
+def _tolist(self: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return to_numpy(self).tolist()
+
+
+def _namespace(self: Tensor, /, *, api_version: str | None = None) -> Any:
+    one_of("__array_namespace__", "api_version", api_version, (None, *API_VERSIONS))
+    return sys.modules[__package__]
+
+
+def _repr(self: Tensor) -> str:
+    name = type(self).__name__
+    details = f"dtype={self.dtype}" + (
+        f", device='{self.device}'" if self.device.type != "cpu" else ""
+    )
+    if self._abstract or not self.size:
+        return f"{name}({'<traced>' if self._abstract else '[]'}, shape={self.shape}, {details})"
+    options = np.get_printoptions()
+    shown, edge = self, options["edgeitems"]
+    summary = self.size > options["threshold"]
+    if summary:
+        # Only the corners travel to the host, with one more slice for NumPy to leave out.
+        details = f"shape={self.shape}, {details}"
+        for axis, size in enumerate(self.shape):
+            if size > 2 * edge + 1:
+                shown = _indexing.take(shown, range(-edge - 1, edge), axis=axis)
+                shown = _manipulation.roll(shown, edge, axis=axis)
+    text = np.array2string(
+        to_numpy(shown), separator=", ", prefix=f"{name}(", threshold=0 if summary else self.size
+    )
+    return f"{name}({text}, {details})"
+
+
+def _format(self: Tensor, spec: str) -> str:
+    return format(_item(self), spec) if spec or not (self.ndim or self._abstract) else repr(self)
+
+
+def _rebuild(
+    cls: type[Tensor], values: Any, dtype: DType | None = None, device: str | None = None
+) -> Tensor:
+    tensor = cls.__new__(cls)
+    Tensor.__init__(tensor, asarray(values, dtype=dtype, device=device))
+    return tensor
+
+
+def _reduce(self: Tensor) -> tuple[Any, ...]:
+    return (
+        _rebuild,
+        (type(self), to_numpy(self), self.dtype, str(self.device)),
+        getattr(self, "__dict__", None),
+    )
+
+
+def _copy(self: Tensor, memo: object = None) -> Tensor:
+    # Values never change, so a new handle is a full copy.
+    tensor = _rebuild(type(self), self)
+    getattr(tensor, "__dict__", {}).update(getattr(self, "__dict__", {}))
+    return tensor
+
+
+def _copy_into(self: Tensor, source: Any, /) -> Tensor:
+    """Overwrites this tensor with `source`, converted to its shape, dtype and device."""
+    value = asarray(source, dtype=self.dtype, device=self.device)
+    self._assign(value if value.shape == self.shape else _native.broadcast_to(value, self.shape))
+    return self
+
+
+def _to_device(self: Tensor, device: Device | str, /, *, stream: Any = None) -> Tensor:
+    """This tensor on another device. Gradients pass through."""
+    if stream is not None:
+        raise ValueError(
+            f"to_device: copies run on the current stream, so stream must be None, got {stream!r}"
+        )
+    return _native.to_device(self, as_device(device))
+
+
+def _to(
+    self: Tensor, device: Device | DType | str | None = None, dtype: DType | None = None
+) -> Tensor:
+    """This tensor on another device, in another dtype, or both."""
+    if isinstance(device, DType):
+        device, dtype = None, device
+    return _dtypes.astype(self, dtype or self.dtype, device=device)
+
+
+def _reshape(self: Tensor, *shape: Any) -> Tensor:
+    """`ft.reshape`; the sizes may also be separate arguments."""
+    return _manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+
+def _transpose(self: Tensor, *axes: Any) -> Tensor:
+    """The axes permuted, or reversed, as in NumPy. `swapaxes` exchanges two."""
+    order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+    if axes and len(order) != self.ndim:
+        raise ValueError(
+            f"transpose: needs all {self.ndim} axes, got {order}; swapaxes exchanges two"
+        )
+    return _native.transpose(self, order or range(self.ndim)[::-1])
+
+
+def _matrix_t(self: Tensor) -> Tensor:
+    if self.ndim != 2:
+        raise ValueError(f"T: needs a matrix, got shape {self.shape}; use mT or permute_dims")
+    return self.mT
+
+
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(self: Tensor, axis: Any = None, **options: Any) -> Tensor:
+        return function(self, axis=axis, **options)
+
+    method.__doc__ = function.__doc__
+    return method
+
+
+class TensorMethods:
+    """The native Tensor's base class to type checkers; at run time its members are copied over."""
+
+    # Makes NumPy's operators give way to ours.
+    __array_priority__ = 100
+
+    __add__, __radd__, __iadd__ = _operators("+", _native.add)
+    __sub__, __rsub__, __isub__ = _operators("-", _native.subtract)
+    __mul__, __rmul__, __imul__ = _operators("*", _native.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("/", _native.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("//", _native.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators("%", _native.remainder)
+    __pow__, __rpow__, __ipow__ = _operators("**", _native.pow)
+    __and__, __rand__, __iand__ = _operators("&", _native.bitwise_and)
+    __or__, __ror__, __ior__ = _operators("|", _native.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators("^", _native.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators("<<", _native.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(">>", _native.bitwise_right_shift)
+    __matmul__, __rmatmul__, __imatmul__ = _operators("@", _contraction.matmul)
+    __eq__ = _operator(_native.equal)  # type: ignore[assignment]
+    __ne__ = _operator(_native.not_equal)  # type: ignore[assignment]
+    __lt__, __gt__ = _operator(_native.less), _operator(_native.less, swap=True)
+    __le__, __ge__ = _operator(_native.less_equal), _operator(_native.less_equal, swap=True)
+    __neg__, __pos__ = _unary(_native.negative), _elementwise.positive
+    __abs__, __invert__ = _unary(_native.abs), _unary(_native.bitwise_invert)
+
+    __getitem__, __setitem__ = _indexing.getitem, _setitem
+    __len__, __iter__, __contains__, __index__ = _length, _iterate, _contains, _index
+    __array__, __array_namespace__ = _array, _namespace
+    __dlpack__, __dlpack_device__ = _dlpack.to_dlpack, _dlpack.dlpack_device
+    __repr__, __format__ = _repr, _format
+    __reduce__, __copy__, __deepcopy__ = _reduce, _copy, _copy
+
+    item, tolist, numpy = _item, _tolist, to_numpy
+    astype, to, to_device, copy_ = _dtypes.astype, _to, _to_device, _copy_into
+    reshape, transpose, swapaxes = _reshape, _transpose, _manipulation.swapaxes
+    flatten, unflatten = _manipulation.flatten, _manipulation.unflatten
+    squeeze, clip, conj = _manipulation.squeeze, _elementwise.clip, _unary(_native.conj)
+    sum = _reduction(_reductions.sum)
+    prod = _reduction(_reductions.prod)
+    mean = _reduction(_reductions.mean)
+    var = _reduction(_reductions.var)
+    std = _reduction(_reductions.std)
+    max = _reduction(_reductions.max)
+    min = _reduction(_reductions.min)
+    argmax = _reduction(_reductions.argmax)
+    argmin = _reduction(_reductions.argmin)
+    any = _reduction(_reductions.any)
+    all = _reduction(_reductions.all)
+
+    def __bool__(self: Any) -> bool:
+        return bool(_item(self))
+
+    def __int__(self: Any) -> int:
+        return int(_item(self))
+
+    def __float__(self: Any) -> float:
+        return float(_item(self))
+
+    def __complex__(self: Any) -> complex:
+        return complex(_item(self))
+
+    @property
+    def T(self: Any) -> Tensor:
+        """The transpose of a matrix."""
+        return _matrix_t(self)
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """The last two axes exchanged."""
+        return _manipulation.matrix_transpose(self)
+
+    @property
+    def real(self: Any) -> Tensor:
+        return _native.real(self)
+
+    @property
+    def imag(self: Any) -> Tensor:
+        return _native.imag(self)
+
+    @property
+    def nbytes(self: Any) -> int:
+        return int(self.size * self.dtype.itemsize)
+
+    @property
+    def at(self: Any) -> _indexing.At:
+        """Updates that return a new tensor, as in JAX: `x.at[i].add(y)`."""
+        return _indexing.At(self)
+
+
+for _name, _member in vars(TensorMethods).items():
+    # Python's own entries for the class are neither callable nor properties.
+    if callable(_member) or isinstance(_member, property) or _name == "__array_priority__":
+        setattr(Tensor, _name, _member)

@@ -1,0 +1,78 @@
+"""Growing a tensor from its own elements: `pad` and `repeat`."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import _native
+from ._arguments import normalize_axis, one_of, replaced
+from ._creation import asarray
+from ._indexing import concrete_size, take
+from ._manipulation import broadcast_to, expand_dims, flatten, reshape
+from ._native import Tensor
+from ._reductions import cumulative_sum
+from ._typing import Ints, Scalar
+
+
+def pad(
+    x: Tensor,
+    /,
+    pad_width: Ints | Sequence[Sequence[int]],
+    mode: str = "constant",
+    *,
+    constant_values: Scalar = 0,
+) -> Tensor:
+    """x with (before, after) elements added to each axis, as `numpy.pad` adds them."""
+    one_of("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    given = np.asarray(pad_width)
+    if (given.size and (given.dtype.kind not in "iu" or given.min() < 0)) or given.shape not in (
+        (),
+        (1,),
+        (2,),
+        (1, 1),
+        (1, 2),
+        (x.ndim, 1),
+        (x.ndim, 2),
+    ):
+        raise ValueError(
+            "pad: pad_width must be an integer, a (before, after) pair, "
+            f"or a pair for each of the {x.ndim} axes, none negative; got {pad_width}"
+        )
+    widths = np.broadcast_to(given, (x.ndim, 2))
+    if mode == "constant":
+        return _native.pad(x, widths[:, 0].tolist(), widths[:, 1].tolist(), constant_values)
+    x = Tensor(x)
+    for axis, width in enumerate(widths):
+        if width.any():
+            if not x.shape[axis]:
+                raise ValueError(
+                    f"pad: mode {mode!r} cannot extend the empty axis {axis} of shape {x.shape}"
+                )
+            x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis=axis)  # type: ignore[call-overload]
+    return x
+
+
+def repeat(x: Tensor, repeats: Ints | Tensor, /, *, axis: int | None = None) -> Tensor:
+    """Each slice along an axis repeated, all equally or each by its own count."""
+    if axis is None:
+        x, axis = flatten(x), 0
+    axis = normalize_axis("repeat", axis, x.ndim)
+    size = x.shape[axis]
+    if isinstance(repeats, int | np.integer):
+        count = operator.index(repeats)
+        if count < 0:
+            raise ValueError(f"repeat: repeats must not be negative, got {count}")
+        spread = broadcast_to(expand_dims(x, axis + 1), replaced(x.shape, axis, size, count))
+        return reshape(spread, replaced(x.shape, axis, size * count))
+    counts = asarray(repeats, device=x.device)
+    if counts.dtype.kind not in "iu" or counts.shape not in ((), (1,), (size,)):
+        raise ValueError(
+            f"repeat: needs one integer count or {size} of them, "
+            f"got {counts.dtype} of shape {counts.shape}"
+        )
+    if counts.size and concrete_size("repeat", counts.min()) < 0:
+        raise ValueError(f"repeat: repeats must not be negative, got {int(counts.min())}")
+    ends = cumulative_sum(broadcast_to(counts, (size,)), dtype=_native.dtypes["int64"])
+    positions = _native.iota((int(ends[-1]) if size else 0,), x.device)
+    return take(x, _native.searchsorted(ends, positions, True), axis=axis)

@@ -1,0 +1,138 @@
+"""Objects that hold tensors (modules, optimisers, schedules) as pytrees.
+
+An object flattens as a whole graph: a tensor or object that is reached twice is one leaf or node,
+so tied weights stay tied and get one summed gradient. Everything that is not a tensor becomes
+part of the structure, on which jit's cache is keyed.
+"""
+
+from collections.abc import Hashable, Sequence
+from types import MethodType
+from typing import Any
+
+from . import _native
+from ._creation import asarray
+from ._native import Tensor
+from ._tree import register_pytree_node, tree_leaves
+
+
+class Parameter(Tensor):
+    """A tensor that a module lists in `parameters()`. Optimisers skip it unless requires_grad."""
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(asarray(data))
+        self.requires_grad = requires_grad
+
+
+class Stateful:
+    """Every subclass is a pytree whose leaves are the tensors among its attributes."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        register_pytree_node(cls, _flatten, _unflatten)
+
+
+class _Same:
+    """Compares by identity: for attributes that cannot be hashed."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+# A description is a value of one of these types, or a tuple that starts with a tag.
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
+
+def _flatten(root: Stateful) -> tuple[list[Tensor], Hashable]:
+    leaves: list[Tensor] = []
+    seen: dict[int, int] = {}
+
+    def each(values: Any) -> tuple[Any, ...]:
+        return tuple([v if type(v) in _PLAIN else describe(v) for v in values])
+
+    def describe(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, (Tensor, Stateful)):
+            if id(value) in seen:
+                return "again", seen[id(value)]
+            seen[id(value)] = len(seen)
+            if isinstance(value, Stateful):
+                return "object", type(value), tuple(vars(value)), each(vars(value).values())
+            leaves.append(value)
+            return (
+                ("parameter", value.requires_grad) if isinstance(value, Parameter) else ("tensor",)
+            )
+        if type(value) in (tuple, list):
+            return "sequence", type(value), each(value)
+        if type(value) is dict or isinstance(value, StateMapping):
+            return "mapping", type(value), tuple(value), each(value.values())
+        if isinstance(value, MethodType) and isinstance(value.__self__, Stateful):
+            return "method", value.__func__, describe(value.__self__)
+        try:
+            hash(value)
+        except TypeError:
+            return "opaque", _Same(value)
+        return "static", value
+
+    return leaves, describe(root)
+
+
+def _unflatten(structure: Any, children: Sequence[Any]) -> Any:
+    leaves = iter(children)
+    seen: list[Any] = []
+
+    def each(descriptions: tuple[Any, ...]) -> list[Any]:
+        return [build(*d) if type(d) is tuple else d for d in descriptions]
+
+    def build(tag: str, *details: Any) -> Any:
+        match tag:
+            case "object":
+                seen.append(instance := object.__new__(details[0]))
+                vars(instance).update(zip(details[1], each(details[2]), strict=True))
+                return instance
+            case "parameter" | "tensor":
+                leaf = next(leaves)
+                if details and isinstance(leaf, Tensor) and not isinstance(leaf, Parameter):
+                    leaf = Parameter(leaf, details[0])
+                seen.append(leaf)
+                return leaf
+            case "again":
+                return seen[details[0]]
+            case "sequence":
+                return details[0](each(details[1]))
+            case "mapping":
+                return details[0](zip(details[1], each(details[2]), strict=True))
+            case "method":
+                return MethodType(details[0], build(*details[1]))
+            case _:
+                return details[0].value if tag == "opaque" else details[0]
+
+    return build(*structure)
+
+
+class StateMapping(dict[str, Any]):
+    """Marks a subclass of dict that is rebuilt from its items, and so can be flattened."""
+
+
+def is_trained(leaf: Any) -> bool:
+    return getattr(leaf, "requires_grad", True)
+
+
+def floating_leaves(tree: Any) -> list[Tensor]:
+    """The gradients in a pytree, less those of integers and of frozen parameters."""
+    if hasattr(tree, "__next__"):
+        tree = list(tree)
+    return [
+        x
+        for x in tree_leaves(tree)
+        if isinstance(x, Tensor) and x.dtype.kind == "f" and is_trained(x)
+    ]
+
+
+def settle(*tensors: Tensor) -> None:
+    """Computes state that was just updated, lest its graph grow with every step."""
+    _native.evaluate(tensors)

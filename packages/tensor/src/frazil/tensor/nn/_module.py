@@ -1,0 +1,282 @@
+"""The base class of layers and models."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
+
+from .. import _native
+from .._creation import asarray
+from .._native import Device, DType, Tensor
+from .._state import Parameter, Stateful
+
+__all__ = ["Module", "Parameter", "layer"]
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:20]) + (f" and {len(items) - 20} more" if len(items) > 20 else "")
+
+
+class Module(Stateful):
+    """A network or part of one, and a pytree.
+
+    Attributes that are a `Parameter` or a `Module` are registered by assignment. Any other tensor
+    attribute is a buffer; `register_buffer` also puts it in the state dict.
+    """
+
+    training: bool = True
+    _persistent: frozenset[str] = frozenset()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        forward = getattr(self, "forward", None)
+        if forward is None:
+            raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
+        return forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if (
+            isinstance(old, Tensor)
+            and isinstance(value, Tensor)
+            and not isinstance(value, Parameter)
+        ):
+            if isinstance(old, Parameter):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a parameter: assign an nn.Parameter, "
+                    "or overwrite its values with .copy_()"
+                )
+            if _native.is_tracing():
+                # Transforms write back tensors that were assigned to, not attributes.
+                old._assign(value)
+                return
+        super().__setattr__(name, value)
+
+    def _register(self, op: str, name: str, value: Any, kind: type) -> None:
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{op}: {name!r} must be a {kind.__name__}, got {type(value).__name__}")
+        if not name or "." in name or (hasattr(type(self), name) and name not in vars(self)):
+            raise KeyError(
+                f"{op}: {name!r} is empty, has a dot or hides a method; choose another name"
+            )
+        vars(self)[name] = value
+
+    def add_module(self, name: str, module: "Module | None") -> None:
+        self._register("add_module", name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("register_parameter", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Adds a tensor that is not trained. It is in the state dict if `persistent`."""
+        self._register(
+            "register_buffer",
+            name,
+            Tensor(tensor) if isinstance(tensor, Tensor) else tensor,
+            Tensor,
+        )
+        self._persistent = self._persistent | {name} if persistent else self._persistent - {name}
+
+    def _children(self) -> Iterator[tuple[str, "Module"]]:
+        for name, value in vars(self).items():
+            if isinstance(value, Module):
+                yield name, value
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        return _distinct(self._children())
+
+    def children(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_children())
+
+    def _walk(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        yield prefix, self
+        for name, child in self._children():
+            yield from child._walk(_join(prefix, name))
+
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """This module and all below it, each once."""
+        return _distinct(self._walk(prefix))
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def _tensors(self, prefix: str, recurse: bool, parameters: bool) -> Iterator[tuple[str, Any]]:
+        for path, module in self._walk(prefix) if recurse else [(prefix, self)]:
+            for name, value in vars(module).items():
+                if isinstance(value, Tensor) and isinstance(value, Parameter) == parameters:
+                    yield _join(path, name), value
+
+    def _check_registered(self) -> None:
+        """Refuses layers that only a plain container holds, as they would silently not train."""
+        known = {id(module) for _, module in self._walk()}
+        known.update(id(parameter) for _, parameter in self._tensors("", True, True))
+        for path, module in self._walk():
+            for name, value in vars(module).items():
+                items = (
+                    value.values()
+                    if isinstance(value, dict)
+                    else value
+                    if isinstance(value, list | tuple)
+                    else ()
+                )
+                if any(
+                    isinstance(item, Module | Parameter) and id(item) not in known for item in items
+                ):
+                    raise TypeError(
+                        f"{type(self).__name__}.{_join(path, name)} is a plain "
+                        f"{type(value).__name__} of modules or parameters, "
+                        "which would be neither trained nor saved; "
+                        "use nn.ModuleList, ModuleDict, ParameterList or ParameterDict"
+                    )
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, under its first name."""
+        self._check_registered()
+        return _distinct(self._tensors(prefix, recurse, True))
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return _distinct(self._tensors(prefix, recurse, False))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> "Module":
+        """The module at a dotted path."""
+        for name, module in self._walk():
+            if name == target:
+                return module
+        raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
+
+    def apply(self, fn: Callable[["Module"], object]) -> Self:
+        """Calls `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switches dropout and batch statistics on or off, here and below."""
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, device: Device | DType | str | None = None, dtype: DType | None = None) -> Self:
+        """Moves all tensors, and converts the floating-point ones, in place."""
+        if isinstance(device, DType):
+            device, dtype = None, device
+        if dtype is not None and getattr(dtype, "kind", None) != "f":
+            raise TypeError(f"Module.to: dtype must be real floating-point, got {dtype!r}")
+        tensors = [*self.parameters(), *self.buffers()]
+        moved = [x.to(device, dtype if x.dtype.kind == "f" else None) for x in tensors]
+        for tensor, value in zip(tensors, moved, strict=True):
+            tensor._assign(value)
+        return self
+
+    def _entries(self) -> dict[str, Tensor]:
+        self._check_registered()
+        entries: dict[str, Tensor] = {}
+        for path, module in self._walk():
+            entries.update(module._tensors(path, False, True))
+            entries.update(
+                (_join(path, k), v)
+                for k, v in module._tensors("", False, False)
+                if k in module._persistent
+            )
+        return entries
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Parameters and persistent buffers under PyTorch's keys: a snapshot that costs no copy."""
+        return {name: Tensor(tensor) for name, tensor in self._entries().items()}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Overwrites the tensors, which keep their dtype and device. On an error none changes.
+
+        A tied weight needs only one of its keys, and batch norm's `num_batches_tracked` none.
+        """
+        entries = self._entries()
+        values = {
+            name: asarray(state_dict[name], dtype=x.dtype, device=x.device)
+            for name, x in entries.items()
+            if name in state_dict
+        }
+        given = {id(entries[name]) for name in values}
+        missing = [
+            k
+            for k, x in entries.items()
+            if id(x) not in given and k.rpartition(".")[2] != "num_batches_tracked"
+        ]
+        unexpected = [name for name in state_dict if name not in entries]
+        shapes = [
+            f"{k} is {x.shape} but should be {entries[k].shape}"
+            for k, x in values.items()
+            if x.shape != entries[k].shape
+        ]
+        problems = {"wrong shapes": shapes}
+        if strict:
+            problems |= {"missing keys": missing, "unexpected keys": unexpected}
+        if any(problems.values()):
+            report = "; ".join(
+                f"{what}: {_some(items)}" for what, items in problems.items() if items
+            )
+            raise RuntimeError(f"load_state_dict: does not fit {type(self).__name__}; {report}")
+        for name, value in values.items():
+            entries[name]._assign(value)
+        return IncompatibleKeys(missing, unexpected)
+
+    def extra_repr(self) -> str:
+        """The options that `repr` shows: by default, public attributes with plain values."""
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if isinstance(value, int | float | str | tuple)
+            and name != "training"
+            and name[0] != "_"
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"({name}): {child!r}" for name, child in self._children()]
+        if not lines:
+            return f"{type(self).__name__}({self.extra_repr()})"
+        body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+
+def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for pair in named:
+        first.setdefault(id(pair[1]), pair)
+    return iter(first.values())
+
+
+_Layer = TypeVar("_Layer", bound=type[Module])
+
+
+@dataclass_transform(eq_default=False)
+def layer(cls: _Layer) -> _Layer:
+    """Gives a module that only stores its options a constructor from their annotations."""
+    dataclass(eq=False, repr=False)(cls)
+    return cls

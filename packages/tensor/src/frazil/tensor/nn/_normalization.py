@@ -1,0 +1,165 @@
+"""Normalisation layers."""
+
+from typing import ClassVar
+
+from .._arguments import as_ints
+from .._creation import ones, zeros
+from .._dtypes import int64
+from .._native import DType, Tensor
+from .._typing import DeviceLike, Ints
+from . import functional as F
+from ._module import Module, Parameter, layer
+
+
+class _Norm(Module):
+    weight: Tensor | None
+    bias: Tensor | None
+
+    def _allocate(
+        self, shape: Ints, weight: bool, bias: bool, device: DeviceLike, dtype: DType | None
+    ) -> None:
+        self.weight = Parameter(ones(shape, dtype=dtype, device=device)) if weight else None
+        self.bias = Parameter(zeros(shape, dtype=dtype, device=device)) if bias else None
+
+
+class _BatchNorm(_Norm):
+    _ranks: ClassVar[tuple[int, ...]]
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self._allocate(num_features, affine, affine, device, dtype)
+        statistics = {
+            "running_mean": zeros(num_features, dtype=dtype, device=device),
+            "running_var": ones(num_features, dtype=dtype, device=device),
+            "num_batches_tracked": zeros((), dtype=int64, device=device),
+        }
+        for name, value in statistics.items():
+            self.register_buffer(name, value if track_running_stats else None)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in self._ranks or input.shape[1] != self.num_features:
+            raise ValueError(
+                f"{type(self).__name__}: expected {' or '.join(map(str, self._ranks))} axes with "
+                f"{self.num_features} channels on axis 1, got shape {input.shape}"
+            )
+        count = self.num_batches_tracked if self.training else None
+        momentum: float | Tensor = self.momentum or 0.0
+        if count is not None and self.momentum is None and self.running_mean is not None:
+            momentum = 1 / (count + 1).astype(self.running_mean.dtype)
+        training = self.training or self.running_mean is None
+        output = F.batch_norm(
+            input,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            training,
+            momentum,
+            self.eps,
+        )
+        if count is not None:
+            count += 1
+        return output
+
+
+class BatchNorm1d(_BatchNorm):
+    """Normalises each channel of (N, C) or (N, C, L) over the batch."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Normalises each channel of (N, C, H, W) over the batch."""
+
+    _ranks = (4,)
+
+
+class LayerNorm(_Norm):
+    """Normalises the trailing axes to mean zero and variance one."""
+
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.normalized_shape = as_ints(normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._allocate(
+            normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Norm):
+    """Divides the trailing axes by their root mean square."""
+
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.normalized_shape = as_ints(normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._allocate(normalized_shape, elementwise_affine, False, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(_Norm):
+    """Normalises each group of channels of each sample."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ValueError(
+                f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}"
+            )
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        self._allocate(num_channels, affine, affine, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+@layer
+class LocalResponseNorm(Module):
+    """Divides by a power of the mean square of `size` neighbouring channels."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

@@ -1,0 +1,199 @@
+"""Activations and dropout. `inplace` is accepted and has no effect."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+from ... import _elementwise as E
+from ... import _native, random
+from ..._arguments import normalize_axis, one_of
+from ..._dtypes import inexact, widen
+from ..._manipulation import split
+from ..._native import Tensor
+
+_P = ParamSpec("_P")
+
+
+def _rounded_once(
+    function: Callable[Concatenate[Tensor, _P], Tensor],
+) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    """Runs a function of several steps in at least float32, and returns the input's dtype."""
+
+    @functools.wraps(function)
+    def wrapper(input: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        x = inexact(input)
+        return function(widen(x), *args, **kwargs).astype(x.dtype)
+
+    return wrapper
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """max(x, 0). NaN passes through, and the gradient at zero is zero."""
+    return E.where(input <= 0, 0, input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x where positive, else negative_slope * x."""
+    return E.where(input > 0, input, (widen(input) * negative_slope).astype(inexact(input).dtype))
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU with one slope, or one for each channel of axis 1."""
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.size not in (1, channels):
+        raise ValueError(
+            f"prelu: got {weight.size} slopes for the {channels} channels of shape {input.shape}"
+        )
+    slope = weight.reshape((weight.size,) + (1,) * (input.ndim - 2) if input.ndim else ())
+    return E.where(input > 0, input, (input * slope).astype(input.dtype))
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """x clipped to [min_val, max_val], with zero gradient at the bounds."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val={min_val} must not exceed max_val={max_val}")
+    return E.where(input <= min_val, min_val, E.where(input >= max_val, max_val, input))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """x clipped to [0, 6]."""
+    return hardtanh(input, 0, 6)
+
+
+@_rounded_once
+def hardsigmoid(x: Tensor, inplace: bool = False) -> Tensor:
+    """relu6(x + 3) / 6."""
+    return relu6(x + 3) / 6
+
+
+@_rounded_once
+def hardswish(x: Tensor, inplace: bool = False) -> Tensor:
+    """x * hardsigmoid(x)."""
+    return x * hardsigmoid(x)
+
+
+def _exponential_below_zero(x: Tensor, scale: float, width: float) -> Tensor:
+    # The branch not taken must stay finite, or its zero gradient would be 0 * inf.
+    return E.where(x > 0, x, scale * E.expm1(E.where(x > 0, 0.0, x) / width))
+
+
+@_rounded_once
+def elu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x where positive, else alpha * (exp(x) - 1)."""
+    return _exponential_below_zero(x, alpha, 1.0)
+
+
+@_rounded_once
+def celu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x where positive, else alpha * (exp(x / alpha) - 1)."""
+    if alpha == 0:
+        raise ValueError("celu: alpha must not be 0; that limit is relu")
+    return _exponential_below_zero(x, alpha, alpha)
+
+
+@_rounded_once
+def selu(x: Tensor, inplace: bool = False) -> Tensor:
+    """ELU with the self-normalising constants of Klambauer et al."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@_rounded_once
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """x times the normal distribution function of x, or its "tanh" approximation."""
+    one_of("gelu", "approximate", approximate, ("none", "tanh"))
+    if approximate == "none":
+        return 0.5 * x * (1 + E.erf(x * math.sqrt(0.5)))
+    return 0.5 * x * (1 + E.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return E.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return E.tanh(input)
+
+
+@_rounded_once
+def silu(x: Tensor, inplace: bool = False) -> Tensor:
+    """x * sigmoid(x)."""
+    return x * E.sigmoid(x)
+
+
+@_rounded_once
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold."""
+    return E.where(beta * x > threshold, x, E.logaddexp(beta * x, 0.0) / beta)
+
+
+@_rounded_once
+def logsigmoid(x: Tensor) -> Tensor:
+    """log(sigmoid(x))."""
+    return -E.logaddexp(-x, 0.0)
+
+
+@_rounded_once
+def mish(x: Tensor, inplace: bool = False) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return x * E.tanh(E.logaddexp(x, 0.0))
+
+
+@_rounded_once
+def softsign(x: Tensor) -> Tensor:
+    """x / (1 + abs(x))."""
+    return x / (1 + abs(x))
+
+
+@_rounded_once
+def glu(x: Tensor, dim: int = -1) -> Tensor:
+    """The first half of an axis times the sigmoid of the second."""
+    if x.shape[normalize_axis("glu", dim, x.ndim)] % 2:
+        raise ValueError(f"glu: axis {dim} of shape {x.shape} must have an even size")
+    value, gate = split(x, 2, dim)
+    return value * E.sigmoid(gate)
+
+
+def softmax(input: Tensor, dim: int, *, dtype: _native.DType | None = None) -> Tensor:
+    """exp(x), scaled to sum to one along an axis."""
+    return _native.softmax(inexact(input.to(dtype)), dim)
+
+
+def log_softmax(input: Tensor, dim: int, *, dtype: _native.DType | None = None) -> Tensor:
+    """The logarithm of the softmax along an axis."""
+    return _native.log_softmax(inexact(input.to(dtype)), dim)
+
+
+def _dropped(op: str, x: Tensor, p: float, training: bool, shared: int) -> Tensor:
+    """The last `shared` axes are kept or dropped together."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"{op}: p must be within [0, 1], got {p}")
+    if shared and x.ndim - shared not in (1, 2):
+        raise ValueError(f"{op}: needs {shared + 1} or {shared + 2} axes, got shape {x.shape}")
+    if not training or p == 0:
+        return Tensor(x)
+    keep = random.bernoulli(1 - p, x.shape[: x.ndim - shared] + (1,) * shared, device=x.device)
+    return E.where(keep, (widen(x) * (1 / (1 - p) if p < 1 else 0.0)).astype(inexact(x).dtype), 0)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zeroes each element with probability p, and divides the rest by 1 - p."""
+    return _dropped("dropout", input, p, training, 0)
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, L)."""
+    return _dropped("dropout1d", input, p, training, 1)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of (N, C, H, W)."""
+    return _dropped("dropout2d", input, p, training, 2)

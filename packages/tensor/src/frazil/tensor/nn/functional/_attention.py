@@ -1,0 +1,83 @@
+"""Scaled dot-product attention."""
+
+import math
+
+from ... import _native
+from ..._autocast import lowered
+from ..._creation import ones
+from ..._dtypes import widen
+from ..._manipulation import broadcast_shapes, broadcast_to
+from ..._native import Tensor
+from ._activation import dropout
+
+
+def _four_axes(x: Tensor, batch: tuple[int, ...], heads: int) -> Tensor:
+    return broadcast_to(x, (*batch, heads, *x.shape[-2:])).reshape(
+        math.prod(batch), heads, *x.shape[-2:]
+    )
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """softmax(query @ key.mT * scale + mask) @ value, over (..., heads, length, features).
+
+    A boolean mask is True where a query may attend; a query with nothing to attend gives zeros.
+    `is_causal` lets query i see keys 0 to i. With `enable_gqa`, groups of query heads share a key
+    and value head.
+    """
+    op = "scaled_dot_product_attention"
+    shapes = f"query {query.shape}, key {key.shape} and value {value.shape}"
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ValueError(f"{op}: each operand needs (..., length, features), got {shapes}")
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{op}: dropout_p must be within [0, 1], got {dropout_p}")
+    q, k, v = lowered(*(x[None] if x.ndim == 2 else x for x in (query, key, value)))
+    try:
+        batch = broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+        (groups,) = broadcast_shapes(k.shape[-3:-2], v.shape[-3:-2])
+        (heads,) = q.shape[-3:-2] if enable_gqa else broadcast_shapes(q.shape[-3:-2], (groups,))
+    except ValueError:
+        raise ValueError(
+            f"{op}: the leading axes of {shapes} do not broadcast; "
+            "for grouped heads pass enable_gqa=True"
+        ) from None
+    scores = (*batch, heads, q.shape[-2], k.shape[-2])
+    mask = attn_mask
+    if mask is not None:
+        if mask.dtype.kind not in "bf":
+            raise TypeError(
+                f"{op}: attn_mask must be bool, or floats to add to the scores, got {mask.dtype}; "
+                "use astype(ft.bool)"
+            )
+        if mask.ndim > len(scores) or any(
+            m not in (1, n) for m, n in zip(mask.shape[::-1], scores[::-1], strict=False)
+        ):
+            raise ValueError(
+                f"{op}: attn_mask of shape {mask.shape} does not broadcast to the scores' shape "
+                f"{scores}"
+            )
+        if mask.ndim > 3 and len(batch) > 1:
+            mask = _four_axes(mask, batch, mask.shape[-3])
+    q, k, v = (
+        _four_axes(q, batch, heads),
+        _four_axes(k, batch, groups),
+        _four_axes(v, batch, groups),
+    )
+    keep = None
+    if dropout_p:
+        keep = dropout(
+            widen(ones((len(q), *scores[-3:]), dtype=q.dtype, device=q.device)), dropout_p
+        )
+    if scale is None:
+        scale = max(q.shape[-1], 1) ** -0.5
+    y = _native.attention(q, k, v, mask, is_causal, scale, keep)
+    return y.reshape((*batch, *y.shape[1:])[-max(query.ndim, key.ndim, value.ndim) :])

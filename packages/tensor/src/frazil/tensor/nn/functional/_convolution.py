@@ -1,0 +1,250 @@
+"""Linear maps, convolutions, embeddings, and windows as columns."""
+
+import math
+from collections.abc import Sequence
+
+from ... import _elementwise as E
+from ... import _native
+from ..._arguments import expand, one_of
+from ..._autocast import lowered
+from ..._dtypes import int64
+from ..._native import Tensor
+from ..._typing import Ints
+
+
+def batched(op: str, x: Tensor, rank: int) -> Tensor:
+    """x with a batch axis before its channels and `rank` spatial axes."""
+    if x.ndim not in (rank + 1, rank + 2):
+        axes = "C, L" if rank == 1 else "C, H, W"
+        raise ValueError(f"{op}: expected (N, {axes}) or ({axes}), got shape {x.shape}")
+    return x if x.ndim == rank + 2 else x[None]
+
+
+def unbatched(result: Tensor, x: Tensor, rank: int) -> Tensor:
+    """The result for x, without the batch axis if `batched` added it."""
+    return result if x.ndim == rank + 2 else result[0]
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias."""
+    return _native.linear(*lowered(input, weight, bias))
+
+
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. Row padding_idx gets no gradient."""
+    rows = _native.embedding(weight, input)
+    if padding_idx is None:
+        return rows
+    if not -len(weight) <= padding_idx < len(weight):
+        raise ValueError(
+            f"embedding: padding_idx={padding_idx} is not one of the {len(weight)} rows"
+        )
+    return E.where((input == padding_idx % len(weight))[..., None], E.stop_gradient(rows), rows)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """int64 vectors with a one at each label. Under jit, give num_classes."""
+    if num_classes == -1:
+        num_classes = int(tensor.max()) + 1
+    # Looking the labels up reports those that are out of range.
+    labels = _native.wrap_index(
+        E.where(tensor < 0, tensor.astype(int64) - num_classes, tensor), num_classes
+    )
+    return (labels[..., None] == _native.iota((num_classes,), tensor.device)).astype(int64)
+
+
+def padding_pairs(
+    op: str,
+    padding: Ints | str,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> list[tuple[int, int]]:
+    """What goes before and after each spatial axis."""
+    if not isinstance(padding, str):
+        return [(n, n) for n in expand(op, "padding", padding, len(kernel), minimum=0)]
+    one_of(op, "padding", padding, ("valid", "same"))
+    if padding == "same" and max(stride) > 1:
+        raise ValueError(
+            f"{op}: padding='same' needs stride 1, got {tuple(stride)}; give the padding as numbers"
+        )
+    totals = [d * (k - 1) * (padding == "same") for k, d in zip(kernel, dilation, strict=True)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _operands(
+    op: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    if weight.ndim != rank + 2:
+        raise ValueError(f"{op}: weight needs {rank + 2} axes, got shape {weight.shape}")
+    x, weight, bias = lowered(batched(op, input, rank), weight, bias)
+    return x, weight, bias
+
+
+def _with_bias(op: str, y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    if bias.shape != y.shape[1:2]:
+        raise ValueError(
+            f"{op}: bias has shape {bias.shape}, but there are {y.shape[1]} output channels"
+        )
+    return y + bias.reshape(bias.shape + (1,) * (y.ndim - 2))
+
+
+def convolution(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    op = f"conv{rank}d"
+    x, weight, bias = _operands(op, rank, input, weight, bias)
+    stride, dilation = (
+        expand(op, "stride", stride, rank, 1),
+        expand(op, "dilation", dilation, rank, 1),
+    )
+    pairs = padding_pairs(op, padding, weight.shape[2:], stride, dilation)
+    if any(before != after for before, after in pairs):
+        x = _native.pad(x, [0] * x.ndim, [0, 0, *(after - before for before, after in pairs)], 0)
+    y = _native.convolution(x, weight, stride, [before for before, _ in pairs], dilation, groups)
+    return unbatched(_with_bias(op, y, bias), input, rank)
+
+
+def transposed_convolution(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Tensor:
+    op = f"conv_transpose{rank}d"
+    x, weight, bias = _operands(op, rank, input, weight, bias)
+    y = _native.convolution_transpose(
+        x,
+        weight,
+        expand(op, "stride", stride, rank, 1),
+        expand(op, "padding", padding, rank, 0),
+        expand(op, "output_padding", output_padding, rank, 0),
+        expand(op, "dilation", dilation, rank, 1),
+        groups,
+    )
+    return unbatched(_with_bias(op, y, bias), input, rank)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlation of (N, C, L) with a weight of (out, C / groups, K)."""
+    return convolution(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The transpose of conv1d, with a weight of (C, out / groups, K)."""
+    return transposed_convolution(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlation of (N, C, H, W) with a weight of (out, C / groups, KH, KW)."""
+    return convolution(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The transpose of conv2d, with a weight of (C, out / groups, KH, KW)."""
+    return transposed_convolution(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def _window_options(
+    op: str, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> tuple[tuple[int, ...], ...]:
+    return (
+        expand(op, "kernel_size", kernel_size, 2, 1),
+        expand(op, "dilation", dilation, 2, 1),
+        expand(op, "padding", padding, 2, 0),
+        expand(op, "stride", stride, 2, 1),
+    )
+
+
+def unfold(
+    input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Tensor:
+    """The windows of (N, C, H, W) as columns: (N, C * KH * KW, windows)."""
+    kernel, dilation, padding, stride = _window_options(
+        "unfold", kernel_size, dilation, padding, stride
+    )
+    x = _native.pad(batched("unfold", input, 2), (0, 0, *padding), (0, 0, *padding), 0)
+    windows = _native.windows(x, kernel, stride, dilation).transpose(0, 1, 4, 5, 2, 3)
+    return unbatched(windows.flatten(4).flatten(1, 3), input, 2)
+
+
+def fold(
+    input: Tensor,
+    output_size: Ints,
+    kernel_size: Ints,
+    dilation: Ints = 1,
+    padding: Ints = 0,
+    stride: Ints = 1,
+) -> Tensor:
+    """The transpose of `unfold`: adds the columns into their windows of (N, C, *output_size)."""
+    kernel, dilation, padding, stride = _window_options(
+        "fold", kernel_size, dilation, padding, stride
+    )
+    height, width = expand("fold", "output_size", output_size, 2, 1)
+    padded = height + 2 * padding[0], width + 2 * padding[1]
+    counts = [
+        max((n - d * (k - 1) - 1) // s + 1, 0)
+        for n, k, d, s in zip(padded, kernel, dilation, stride, strict=True)
+    ]
+    x = batched("fold", input, 1)
+    if x.shape[1] % math.prod(kernel) or x.shape[2] != math.prod(counts):
+        raise ValueError(
+            f"fold: these options need (N, C * {math.prod(kernel)}, {math.prod(counts)}), "
+            f"got shape {input.shape}"
+        )
+    windows = x.reshape(len(x), x.shape[1] // math.prod(kernel), *kernel, *counts)
+    image = _native.overlap_add(windows.transpose(0, 1, 4, 5, 2, 3), padded, stride, dilation)
+    top, left = padding
+    return unbatched(image[..., top : top + height, left : left + width], input, 1)

@@ -1,0 +1,201 @@
+"""Losses. Half-precision inputs are widened, so a loss is always float32 or float64."""
+
+from ... import _elementwise as E
+from ... import _native
+from ..._arguments import one_of
+from ..._dtypes import int64, isdtype, widen
+from ..._indexing import take, take_along_axis
+from ..._manipulation import moveaxis
+from ..._native import Tensor
+from ._activation import log_softmax, logsigmoid
+
+
+def _reduce(op: str, loss: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
+    one_of(op, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "none":
+        return loss
+    if reduction == "sum":
+        return loss.sum()
+    return loss.mean() if total is None else loss.sum() / total
+
+
+def _pair(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    # Broadcasting (N, 1) against (N,) would silently compare every pair of samples.
+    if input.shape != target.shape:
+        raise ValueError(
+            f"{op}: input has shape {input.shape} but target has {target.shape}; "
+            "reshape or broadcast one to match"
+        )
+    return widen(input), widen(target)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The squared error."""
+    x, y = _pair("mse_loss", input, target)
+    return _reduce("mse_loss", E.square(x - y), reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The absolute error."""
+    x, y = _pair("l1_loss", input, target)
+    return _reduce("l1_loss", abs(x - y), reduction)
+
+
+def _huber(op: str, input: Tensor, target: Tensor, delta: float) -> Tensor:
+    if not delta > 0:
+        raise ValueError(f"{op}: the threshold must be positive, got {delta}")
+    x, y = _pair(op, input, target)
+    error = x - y
+    return E.where(abs(error) < delta, 0.5 * E.square(error), delta * (abs(error) - 0.5 * delta))
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared error within delta of zero, and linear beyond."""
+    return _reduce("huber_loss", _huber("huber_loss", input, target, delta), reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """The absolute error, rounded off within beta of zero."""
+    if beta == 0:
+        return l1_loss(input, target, reduction=reduction)
+    return _reduce(
+        "smooth_l1_loss", _huber("smooth_l1_loss", input, target, beta) / beta, reduction
+    )
+
+
+def _floored_log(p: Tensor) -> Tensor:
+    """log(p), at least -100 as in PyTorch, with a finite gradient at zero."""
+    zero = p == 0
+    return E.where(zero, -100.0, E.maximum(E.log(E.where(zero, 1.0, p)), -100.0))
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Binary cross entropy of probabilities; NaN for an input outside [0, 1]."""
+    p, y = _pair("binary_cross_entropy", input, target)
+    y = y.astype(p.dtype)
+    loss = -(y * _floored_log(p) + (1 - y) * _floored_log(1 - p))
+    return _reduce("binary_cross_entropy", loss if weight is None else loss * weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """Binary cross entropy of sigmoid(input), stable for large logits."""
+    op = "binary_cross_entropy_with_logits"
+    x, y = _pair(op, input, target)
+    y = y.astype(x.dtype)
+    positive = y if pos_weight is None else y * pos_weight
+    loss = -(positive * logsigmoid(x) + (1 - y) * logsigmoid(-x))
+    return _reduce(op, loss if weight is None else loss * weight, reduction)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """target * (log(target) - input), for log-probabilities `input`."""
+    one_of("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
+    x, y = _pair("kl_div", input, target)
+    loss = E.exp(y) * (y - x) if log_target else y * (E.log(E.where(y == 0, 1.0, y)) - x)
+    if reduction == "batchmean":
+        return loss.sum() / (x.shape[0] if x.ndim else 1)
+    return _reduce("kl_div", loss, reduction)
+
+
+def _classes_last(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
+    if input.ndim == 0:
+        raise ValueError(f"{op}: input needs an axis of classes, got shape ()")
+    scores = moveaxis(input, 1, -1) if input.ndim > 2 else input
+    if weight is not None and weight.shape != scores.shape[-1:]:
+        raise ValueError(
+            f"{op}: weight has shape {weight.shape}, but there are {scores.shape[-1]} classes"
+        )
+    return scores
+
+
+def _label_weights(
+    op: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> Tensor:
+    """Checks the labels' shape, and gives each sample's weight: zero where it is ignored."""
+    expected = input.shape[:1] + input.shape[2:] if input.ndim > 1 else ()
+    if target.shape != expected:
+        raise ValueError(
+            f"{op}: input of shape {input.shape}, with classes on axis {min(input.ndim - 1, 1)}, "
+            f"needs labels of shape {expected}, got {target.shape}"
+        )
+    counted = target != ignore_index
+    if weight is None:
+        return counted.astype(widen(input).dtype)
+    return E.where(counted, take(widen(weight), E.where(counted, target, 0)), 0.0)
+
+
+def _labels(op: str, target: Tensor) -> Tensor:
+    if not isdtype(target.dtype, "integral"):
+        raise TypeError(f"{op}: class labels must be integers, got {target.dtype}; use astype")
+    return target.astype(int64)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability of each target class; classes lie on axis 1."""
+    scores, target = widen(_classes_last("nll_loss", input, weight)), _labels("nll_loss", target)
+    weights = _label_weights("nll_loss", input, target, weight, ignore_index)
+    ignored = target == ignore_index
+    # A negative label must be reported, not wrapped round like an index.
+    index = E.where(ignored, 0, E.where(target < 0, target - scores.shape[-1], target))
+    picked = take_along_axis(scores, index[..., None])[..., 0]
+    return _reduce("nll_loss", E.where(ignored, 0.0, -picked * weights), reduction, weights.sum())
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Cross entropy of logits, classes on axis 1, against labels or class probabilities."""
+    op = "cross_entropy"
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"{op}: label_smoothing must be within [0, 1], got {label_smoothing}")
+    logits = _classes_last(op, input, weight)
+
+    def surprise() -> Tensor:
+        values = -log_softmax(widen(logits), -1)
+        return values if weight is None else values * weight
+
+    if target.shape == input.shape and isdtype(target.dtype, "real floating"):
+        probabilities = widen(_classes_last(op, target, None))
+        if label_smoothing:
+            probabilities = (
+                probabilities * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
+            )
+        return _reduce(op, (surprise() * probabilities).sum(axis=-1), reduction)
+
+    target = _labels(op, target)
+    weights = _label_weights(op, input, target, weight, ignore_index)
+    loss = _native.cross_entropy(logits, target, ignore_index)
+    if weight is not None:
+        loss = loss * weights
+    if label_smoothing:
+        uniform = E.where(target == ignore_index, 0.0, surprise().mean(axis=-1))
+        loss = (1 - label_smoothing) * loss + label_smoothing * uniform
+    return _reduce(op, loss, reduction, weights.sum())

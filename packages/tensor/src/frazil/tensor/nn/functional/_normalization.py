@@ -1,0 +1,177 @@
+"""Normalisations. They work in at least float32 inside, and return the input's dtype."""
+
+import math
+
+from ... import _elementwise as E
+from ... import _native
+from ..._arguments import as_ints, replaced
+from ..._dtypes import finfo, result_type, widen
+from ..._manipulation import broadcast_arrays
+from ..._native import Tensor
+from ..._state import settle
+from ..._typing import Ints
+
+
+def _shaped(
+    op: str, expected: tuple[int, ...], shape: tuple[int, ...], **tensors: Tensor | None
+) -> list[Tensor | None]:
+    """Checks that each tensor has the `expected` shape, and gives it `shape` for broadcasting."""
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.shape != expected:
+            raise ValueError(
+                f"{op}: {name} has shape {tensor.shape}, but the input needs {expected}"
+            )
+    return [None if tensor is None else tensor.reshape(shape) for tensor in tensors.values()]
+
+
+def _channels(op: str, x: Tensor) -> int:
+    if x.ndim < 2:
+        raise ValueError(f"{op}: expected (N, C, ...), got shape {x.shape}")
+    return x.shape[1]
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of axis 1. Training updates the running statistics in place."""
+    channels = _channels("batch_norm", input)
+    shape = replaced((1,) * input.ndim, 1, channels)
+    weight, bias, mean, variance = _shaped(
+        "batch_norm",
+        (channels,),
+        shape,
+        weight=weight,
+        bias=bias,
+        running_mean=running_mean,
+        running_var=running_var,
+    )
+    if not training:
+        if mean is None or variance is None:
+            raise ValueError(
+                "batch_norm: without training=True it needs running_mean and running_var"
+            )
+        scale = E.rsqrt(widen(E.stop_gradient(variance)) + eps)
+        y = (widen(input) - E.stop_gradient(mean)) * (scale if weight is None else scale * weight)
+        return (y if bias is None else y + bias).astype(input.dtype)
+
+    count = math.prod(replaced(input.shape, 1))
+    if count == 1:
+        raise ValueError(
+            f"batch_norm: training needs more than one value a channel, got shape {input.shape}; "
+            "use a larger batch or eval()"
+        )
+    y, mean, variance = _native.normalize(
+        input, weight, bias, [0, *range(2, input.ndim)], eps, True
+    )
+    updated = []
+    for running, value in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+        if running is not None and count:
+            blend = (1 - momentum) * widen(running) + momentum * value.reshape(channels)
+            updated.append(running.copy_(E.stop_gradient(blend)))
+    if updated and not _native.is_tracing():
+        settle(y, *updated)
+    return y
+
+
+def _trailing(
+    op: str,
+    x: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    shape = as_ints(normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{op}: the input's shape {x.shape} must end in normalized_shape={shape}")
+    weight, bias = _shaped(op, shape, shape, weight=weight, bias=bias)
+    return _native.normalize(
+        x, weight, bias, range(x.ndim - len(shape), x.ndim), eps, op == "layer_norm"
+    )[0]
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises the trailing axes to mean zero and variance one."""
+    return _trailing("layer_norm", input, normalized_shape, weight, bias, eps)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divides the trailing axes by their root mean square."""
+    return _trailing(
+        "rms_norm",
+        input,
+        normalized_shape,
+        weight,
+        None,
+        finfo(widen(input)).eps if eps is None else eps,
+    )
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each group of channels of each sample."""
+    channels = _channels("group_norm", input)
+    if num_groups < 1 or channels % num_groups:
+        raise ValueError(
+            f"group_norm: num_groups={num_groups} must divide the {channels} channels of shape "
+            f"{input.shape}"
+        )
+    x = input.unflatten(1, (num_groups, channels // num_groups))
+    weight, bias = _shaped(
+        "group_norm", (channels,), x.shape[1:3] + (1,) * (x.ndim - 3), weight=weight, bias=bias
+    )
+    return _native.normalize(x, weight, bias, range(2, x.ndim), eps, True)[0].reshape(input.shape)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """x / (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    _channels("local_response_norm", input)
+    if size < 1:
+        raise ValueError(f"local_response_norm: size must be positive, got {size}")
+    x, rest = widen(input).swapaxes(1, -1), [0] * (input.ndim - 1)
+    squares = _native.pad(x * x, [*rest, size // 2], [*rest, (size - 1) // 2], 0)
+    means = _native.windows(squares, [size], [1], [1]).mean(axis=-1)
+    return (x * (k + alpha * means) ** -beta).swapaxes(1, -1).astype(input.dtype)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    """Divides each vector along an axis by its p-norm, or by eps if that is larger."""
+    if not p > 0:
+        raise ValueError(f"normalize: p must be positive, got {p}")
+    x = widen(input)
+    if p == math.inf:
+        norm = abs(x).max(axis=dim, keepdims=True)
+    else:
+        total = (x * x if p == 2 else abs(x) ** p).sum(axis=dim, keepdims=True)
+        # The root has no derivative at zero, where eps takes over anyway.
+        safe = E.where(total == 0, 1.0, total)
+        norm = E.where(total == 0, 0.0, E.sqrt(safe) if p == 2 else safe ** (1 / p))
+    return (x / E.clip(norm, eps)).astype(input.dtype)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along an axis."""
+    a, b = (normalize(widen(x), 2, dim, eps) for x in broadcast_arrays(x1, x2))
+    return (a * b).sum(axis=dim).astype(result_type(x1, x2))

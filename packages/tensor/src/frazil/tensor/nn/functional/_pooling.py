@@ -1,0 +1,180 @@
+"""Pooling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ... import _elementwise as E
+from ... import _native
+from ..._arguments import expand
+from ..._creation import asarray
+from ..._dtypes import inexact, widen
+from ..._indexing import take, take_along_axis
+from ..._manipulation import expand_dims, moveaxis
+from ..._native import Tensor
+from ..._typing import Ints
+from ._convolution import batched, unbatched
+
+_OutputSize = int | Sequence[int | None]
+
+
+def _window(
+    op: str, rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints
+) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    kernel = expand(op, "kernel_size", kernel_size, rank, 1)
+    return (
+        kernel,
+        expand(op, "stride", kernel if stride is None else stride, rank, 1),
+        expand(op, "padding", padding, rank, 0),
+    )
+
+
+def _max_pool(
+    rank: int,
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
+) -> Tensor:
+    op = f"max_pool{rank}d"
+    window = _window(op, rank, kernel_size, stride, padding)
+    y = _native.max_pool(
+        batched(op, x, rank), *window, expand(op, "dilation", dilation, rank, 1), ceil_mode
+    )
+    return unbatched(y, x, rank)
+
+
+def _avg_pool(
+    rank: int,
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Tensor:
+    op = f"avg_pool{rank}d"
+    window = _window(op, rank, kernel_size, stride, padding)
+    return unbatched(
+        _native.avg_pool(batched(op, x, rank), *window, ceil_mode, count_include_pad), x, rank
+    )
+
+
+def _output_sizes(op: str, x: Tensor, rank: int, output_size: _OutputSize) -> tuple[int, ...]:
+    extents = batched(op, x, rank).shape[2:]
+    if 0 in extents:
+        raise ValueError(f"{op}: cannot pool the empty axis of shape {x.shape}")
+    if isinstance(output_size, Sequence) and len(output_size) == rank:
+        output_size = [
+            n if size is None else size for size, n in zip(output_size, extents, strict=True)
+        ]
+    return expand(op, "output_size", output_size, rank, 1)
+
+
+def _adaptive_windows(x: Tensor, axis: int, size: int) -> tuple[Tensor, np.ndarray]:
+    """Splits an axis into `size` windows along a new last axis, and tells which places count.
+
+    A window shorter than the longest repeats its last element.
+    """
+    extent, index = x.shape[axis], np.arange(size)[:, None]
+    starts, stops = index * extent // size, -(-(index + 1) * extent // size)
+    places = starts + np.arange((stops - starts).max())
+    windows = (
+        x.unflatten(axis, (size, -1))
+        if extent % size == 0
+        else take(x, np.minimum(places, stops - 1), axis=axis)
+    )
+    return moveaxis(windows, axis + 1, -1), places < stops
+
+
+def adaptive_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Means over the last len(sizes) axes."""
+    if set(sizes) == {1}:
+        return x.mean(axis=range(-len(sizes), 0), keepdims=True)
+    result = widen(inexact(x))
+    for axis, size in enumerate(sizes, x.ndim - len(sizes)):
+        windows, inside = _adaptive_windows(result, axis, size)
+        if inside.all():
+            result = windows.mean(axis=-1)
+        else:
+            mask = expand_dims(asarray(inside, device=x.device), range(1, x.ndim - axis))
+            result = E.where(mask, windows, 0).sum(axis=-1) / mask.sum(axis=-1)
+    return result.astype(inexact(x).dtype)
+
+
+def _adaptive_maximum(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    # Columns first, so that a tie sends the gradient to the first maximum in row-major order.
+    for axis, size in reversed(list(enumerate(sizes, x.ndim - len(sizes)))):
+        windows, _ = _adaptive_windows(x, axis, size)
+        x = take_along_axis(windows, windows.argmax(axis=-1, keepdims=True))[..., 0]
+    return x
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The maximum over each window of (N, C, L)."""
+    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean over each window of (N, C, L)."""
+    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """The mean over windows chosen to give output_size."""
+    return adaptive_average(input, _output_sizes("adaptive_avg_pool1d", input, 1, output_size))
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """The maximum over windows chosen to give output_size."""
+    return _adaptive_maximum(input, _output_sizes("adaptive_max_pool1d", input, 1, output_size))
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The maximum over each window of (N, C, H, W)."""
+    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean over each window of (N, C, H, W)."""
+    return _avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """The mean over windows chosen to give output_size."""
+    return adaptive_average(input, _output_sizes("adaptive_avg_pool2d", input, 2, output_size))
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """The maximum over windows chosen to give output_size."""
+    return _adaptive_maximum(input, _output_sizes("adaptive_max_pool2d", input, 2, output_size))

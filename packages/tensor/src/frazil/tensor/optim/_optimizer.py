@@ -1,0 +1,252 @@
+"""What all optimisers share: parameter groups, state on the device, and state dicts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._creation import asarray, zeros, zeros_like
+from .._dtypes import float64, int64, isdtype, widen
+from .._elementwise import where
+from .._native import Tensor
+from .._state import Stateful, StateMapping, is_trained, settle
+from .._tree import tree_leaves
+
+Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+class ParamGroup(StateMapping):
+    """Setting "lr" writes into the tensor that compiled steps and schedulers already hold."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key == "lr" and key in self:
+            self[key].copy_(value)
+        else:
+            super().__setitem__(key, value)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
+
+
+class Optimizer(Stateful):
+    """Base class. An optimiser is a pytree of its parameters, their state and the rates."""
+
+    def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
+        self.defaults = dict(defaults)
+        self.param_groups: list[ParamGroup] = []
+        self._steps: list[Tensor] = []
+        # None for a parameter that was frozen when its group was added.
+        self._slots: list[list[dict[str, Tensor] | None]] = []
+        if isinstance(params, Tensor | Stateful | Mapping):
+            raise TypeError(
+                f"{type(self).__name__}: pass model.parameters(), "
+                f"or a list of tensors or of groups, got a {type(params).__name__}"
+            )
+        items: list[Any] = list(params)
+        for group in items if items and isinstance(items[0], Mapping) else [{"params": items}]:
+            self.add_param_group(group)
+
+    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
+        """Checks a group's options, and names the tensors to keep for each of its parameters."""
+        raise NotImplementedError
+
+    def _update(
+        self,
+        group: Mapping[str, Any],
+        lr: Tensor,
+        step: Tensor,
+        parameter: Tensor,
+        grad: Tensor,
+        slots: dict[str, Tensor],
+    ) -> Tensor:
+        """Returns the new parameter, and replaces the entries of `slots`. `step` starts at 1."""
+        raise NotImplementedError
+
+    def _not_negative(self, group: Mapping[str, Any], *names: str) -> None:
+        for name in names:
+            if not group[name] >= 0:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must not be negative, got {group[name]}"
+                )
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Adds parameters with options of their own. Their step count starts at zero."""
+        op = type(self).__name__
+        group = {**self.defaults, **param_group}
+        given = group.get("params", ())
+        params = [given] if isinstance(given, Tensor) else list(given)
+        if not params:
+            raise ValueError(
+                f"{op}: got no parameters; pass model.parameters() or a list of tensors"
+            )
+        seen = {id(p) for known in self.param_groups for p in known["params"]}
+        for p in params:
+            if not isinstance(p, Tensor) or not isdtype(p.dtype, "real floating"):
+                what = f"a tensor of {p.dtype}" if isinstance(p, Tensor) else type(p).__name__
+                raise TypeError(f"{op}: parameters must be real floating-point tensors, got {what}")
+            if id(p) in seen:
+                raise ValueError(f"{op}: a parameter of shape {p.shape} is listed twice")
+            seen.add(id(p))
+        self._not_negative(group, "lr")
+        names = self._slot_names(group)
+        device = params[0].device
+        group.update(params=params, lr=asarray(float(group["lr"]), dtype=float64, device=device))
+        self.param_groups.append(ParamGroup(group))
+        self._steps.append(zeros((), dtype=int64, device=device))
+        self._slots.append(
+            [{name: zeros_like(p) for name in names} if is_trained(p) else None for p in params]
+        )
+
+    def step(self, model: Any, grads: Any) -> None:
+        """Updates the parameters in place.
+
+        `model` is the module or other pytree that holds them, and `grads` is its gradient.
+        """
+        self._step(model, grads, None)
+
+    def _gradients(self, model: Any, grads: Any) -> dict[int, Tensor]:
+        op = f"{type(self).__name__}.step"
+        leaves, gradients = tree_leaves(model), tree_leaves(grads)
+        if len(leaves) != len(gradients):
+            raise ValueError(
+                f"{op}: the model holds {len(leaves)} tensors but grads holds {len(gradients)}; "
+                "pass the gradient with respect to this model"
+            )
+        found: dict[int, Tensor] = {}
+        for leaf, grad in zip(leaves, gradients, strict=True):
+            if isinstance(leaf, Tensor):
+                if leaf.shape != grad.shape:
+                    raise ValueError(
+                        f"{op}: a parameter of shape {leaf.shape} got a gradient of shape "
+                        f"{grad.shape}"
+                    )
+                found[id(leaf)] = found[id(leaf)] + grad if id(leaf) in found else grad
+        for group in self.param_groups:
+            for p in group["params"]:
+                if id(p) not in found:
+                    raise ValueError(
+                        f"{op}: the model lacks one of the optimiser's parameters (shape "
+                        f"{p.shape}). Pass the model it was made for; "
+                        "under jit, pass both model and optimiser as arguments, or close over both"
+                    )
+                if p.device != group["lr"].device:
+                    raise ValueError(
+                        f"{op}: a parameter is on {p.device} but its group's state is on "
+                        f"{group['lr'].device}; "
+                        "move the model before making the optimiser, with one group for each device"
+                    )
+        return found
+
+    def _step(self, model: Any, grads: Any, only_if: Tensor | None) -> None:
+        gradients = self._gradients(model, grads)
+        changes: list[tuple[Tensor, Tensor]] = []
+        for group, count, states in zip(self.param_groups, self._steps, self._slots, strict=True):
+            step = count + 1
+            changes.append((count, step))
+            scalars = {}
+            for p, state in zip(group["params"], states, strict=True):
+                if not is_trained(p):
+                    continue
+                if state is None:
+                    raise ValueError(
+                        f"{type(self).__name__}.step: a parameter of shape {p.shape} was frozen "
+                        "when it was added, and has no state; "
+                        "make a new optimiser, or leave it out at first and use add_param_group"
+                    )
+                wide = widen(p)
+                dtype = wide.dtype
+                if dtype not in scalars:
+                    scalars[dtype] = (group["lr"].astype(dtype), step.astype(dtype))
+                grad = gradients[id(p)].astype(dtype)
+                slots = {name: value.astype(dtype) for name, value in state.items()}
+                new = self._update(
+                    group, *scalars[dtype], wide, -grad if group["maximize"] else grad, slots
+                )
+                changes.append((p, new.astype(p.dtype)))
+                changes += [(old, slots[name].astype(old.dtype)) for name, old in state.items()]
+        if only_if is not None:
+            changes = [(old, where(only_if, new, old)) for old, new in changes]
+        # Evaluate first: a step that raises (a bad label, no memory) must leave the weights whole.
+        # The model's buffers go along, or they would keep every step's activations alive.
+        settle(
+            *(new for _, new in changes), *(x for x in tree_leaves(model) if isinstance(x, Tensor))
+        )
+        for old, new in changes:
+            old._assign(new)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot in PyTorch's layout: "state" by parameter number, and "param_groups"."""
+        state: dict[int, dict[str, Tensor]] = {}
+        groups: list[dict[str, Any]] = []
+        for group, step, states in zip(self.param_groups, self._steps, self._slots, strict=True):
+            first = sum(len(saved["params"]) for saved in groups)
+            numbers = list(range(first, first + len(states)))
+            for number, slots in zip(numbers, states, strict=True):
+                if slots is not None:
+                    state[number] = {name: Tensor(t) for name, t in {"step": step, **slots}.items()}
+            groups.append({**group, "lr": float(group["lr"]), "params": numbers})
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores options and state. On a mismatch it raises and changes nothing."""
+        op = f"{type(self).__name__}.load_state_dict"
+        saved_groups = state_dict["param_groups"]
+        sizes, saved_sizes = (
+            [len(g["params"]) for g in gs] for gs in (self.param_groups, saved_groups)
+        )
+        if sizes != saved_sizes:
+            raise ValueError(
+                f"{op}: the saved groups have {saved_sizes} parameters, but these have {sizes}"
+            )
+        saved_state = {int(number): entry for number, entry in state_dict["state"].items()}
+        changes: list[tuple[Tensor, Tensor | int]] = []
+        options = []
+        for group, saved, count, states in zip(
+            self.param_groups, saved_groups, self._steps, self._slots, strict=True
+        ):
+            known = {
+                k: tuple(v) if isinstance(v, list) else v
+                for k, v in saved.items()
+                if k in self.defaults or k == "initial_lr"
+            }
+            options.append(known)
+            names, saved_names = self._slot_names(group), self._slot_names({**group, **known})
+            if names != saved_names:
+                raise ValueError(
+                    f"{op}: the saved options keep {saved_names} but this optimiser keeps "
+                    f"{names}; make it with the saved options"
+                )
+            steps = set()
+            for number, slots in zip(saved["params"], states, strict=True):
+                if slots is None:
+                    continue
+                # PyTorch has no entry before the first step, and its SGD counts no steps.
+                entry = saved_state.get(number, {})
+                steps.add(int(entry.get("step", 1 if entry else 0)))
+                for name, slot in slots.items():
+                    if entry and name not in entry:
+                        raise ValueError(f"{op}: parameter {number} has no {name!r}")
+                    value = (
+                        asarray(entry[name], dtype=slot.dtype, device=slot.device)
+                        if entry
+                        else zeros_like(slot)
+                    )
+                    if value.shape != slot.shape:
+                        raise ValueError(
+                            f"{op}: {name!r} of parameter {number} has shape {value.shape}, "
+                            f"expected {slot.shape}"
+                        )
+                    changes.append((slot, value))
+            if len(steps) > 1:
+                raise ValueError(
+                    f"{op}: one group has the step counts {sorted(steps)}; "
+                    "parameters that started at different times need groups of their own"
+                )
+            changes.append((count, max(steps, default=0)))
+        for group, known in zip(self.param_groups, options, strict=True):
+            group.update(known)
+        for old, new in changes:
+            old.copy_(new)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.defaults.items())
+        return f"{type(self).__name__}({options})"

@@ -1,0 +1,150 @@
+"""The update rules."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from .. import _elementwise as E
+from .._native import Tensor
+from ._optimizer import Optimizer, Parameters
+
+
+class SGD(Optimizer):
+    """Gradient descent, with momentum and weight decay if asked for."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            dict(
+                lr=lr,
+                momentum=momentum,
+                dampening=dampening,
+                weight_decay=weight_decay,
+                nesterov=nesterov,
+                maximize=maximize,
+            ),
+        )
+
+    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
+        self._not_negative(group, "momentum", "weight_decay")
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ValueError(
+                "SGD: nesterov needs a momentum and no dampening, "
+                f"got momentum={group['momentum']} and dampening={group['dampening']}"
+            )
+        return ("momentum_buffer",) if group["momentum"] else ()
+
+    def _update(
+        self,
+        group: Mapping[str, Any],
+        lr: Tensor,
+        step: Tensor,
+        parameter: Tensor,
+        grad: Tensor,
+        slots: dict[str, Tensor],
+    ) -> Tensor:
+        if group["weight_decay"]:
+            grad = grad + group["weight_decay"] * parameter
+        if momentum := group["momentum"]:
+            # The first gradient enters the buffer undamped.
+            fresh = (
+                E.where(step == 1, grad, (1 - group["dampening"]) * grad)
+                if group["dampening"]
+                else grad
+            )
+            buffer = slots["momentum_buffer"] = momentum * slots["momentum_buffer"] + fresh
+            grad = grad + momentum * buffer if group["nesterov"] else buffer
+        return parameter - lr * grad
+
+
+def _bias_correction(beta: float, step: Tensor) -> Tensor | float:
+    """1 - beta**step, without the cancellation that costs float32 four digits at beta=0.999."""
+    return -E.expm1(step * math.log(beta)) if beta else 1.0
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba). Weight decay is added to the gradient."""
+
+    _decoupled: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            dict(
+                lr=lr,
+                betas=tuple(betas),
+                eps=eps,
+                weight_decay=weight_decay,
+                amsgrad=amsgrad,
+                maximize=maximize,
+            ),
+        )
+
+    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
+        self._not_negative(group, "eps", "weight_decay")
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two numbers in [0, 1), got {group['betas']}"
+            )
+        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
+
+    def _update(
+        self,
+        group: Mapping[str, Any],
+        lr: Tensor,
+        step: Tensor,
+        parameter: Tensor,
+        grad: Tensor,
+        slots: dict[str, Tensor],
+    ) -> Tensor:
+        beta1, beta2 = group["betas"]
+        if decay := group["weight_decay"]:
+            if self._decoupled:
+                parameter = parameter * (1 - lr * decay)
+            else:
+                grad = grad + decay * parameter
+        mean = slots["exp_avg"] = beta1 * slots["exp_avg"] + (1 - beta1) * grad
+        square = slots["exp_avg_sq"] = beta2 * slots["exp_avg_sq"] + (1 - beta2) * (grad * grad)
+        if group["amsgrad"]:
+            square = slots["max_exp_avg_sq"] = E.maximum(slots["max_exp_avg_sq"], square)
+        spread = E.sqrt(square / _bias_correction(beta2, step)) + group["eps"]
+        return parameter - (lr / _bias_correction(beta1, step)) * (mean / spread)
+
+
+class AdamW(Adam):
+    """Adam with weight decay applied to the parameter directly (Loshchilov and Hutter)."""
+
+    _decoupled = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)

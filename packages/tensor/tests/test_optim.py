@@ -1,0 +1,260 @@
+"""Optimisers, schedules, clipping and mixed precision."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+
+import frazil.tensor as ft
+from frazil.tensor import nn, optim
+from frazil.tensor.nn import functional as F
+from frazil.tensor.optim import lr_scheduler
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "SGD(groups, 0.1)",
+        "SGD(groups, 0.1, momentum=0.9, dampening=0.3, weight_decay=0.1)",
+        "SGD(groups, 0.1, momentum=0.9, nesterov=True, maximize=True)",
+        "Adam(groups, 0.1, weight_decay=0.1)",
+        "Adam(groups, 0.1, betas=(0.0, 0.5), amsgrad=True)",
+        "AdamW(groups, 0.1, eps=1e-3)",
+    ],
+)
+def test_updates_and_state_dicts_match_pytorch(make, torch, device, rng):
+    def build(library, params):
+        groups = [{"params": params[:2]}, {"params": params[2:], "lr": 0.02, "weight_decay": 0.5}]
+        return eval(make, {**vars(library), "groups": groups})
+
+    start = [rng.normal(size=shape) for shape in ((3, 2), (), (4,))]
+    ours, theirs = [ft.asarray(p, device=device) for p in start], [torch.tensor(p) for p in start]
+    optimizer, reference = build(optim, ours), build(torch.optim, theirs)
+    for step in range(6):
+        if step == 3:
+            optimizer = build(optim, ours)
+            optimizer.load_state_dict(reference.state_dict())
+        for p in theirs:
+            p.grad = torch.tensor(rng.normal(size=tuple(p.shape)))
+        optimizer.step(ours, [ft.asarray(p.grad.numpy(), device=device) for p in theirs])
+        reference.step()
+    for p, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(p, expected.numpy(), rtol=1e-10)
+    for number, entry in reference.state_dict()["state"].items():
+        for name, expected in entry.items():
+            np.testing.assert_allclose(
+                optimizer.state_dict()["state"][number][name], expected.numpy(), rtol=1e-10
+            )
+
+
+def test_adamw_in_float32_follows_the_formula(device, rng):
+    weight, grads = rng.normal(size=50), rng.normal(size=(5, 50))
+    p = ft.asarray(weight, dtype=ft.float32, device=device)
+    optimizer, mean, square = optim.AdamW([p], lr=0.1), 0, 0
+    for t, grad in enumerate(grads, 1):
+        optimizer.step(p, ft.asarray(grad, dtype=ft.float32, device=device))
+        mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
+        weight = weight * 0.999 - 0.1 * mean / (1 - 0.9**t) / (
+            np.sqrt(square / (1 - 0.999**t)) + 1e-8
+        )
+    np.testing.assert_allclose(p, weight, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "StepLR(o, 3, 0.5)",
+        "MultiStepLR(o, [2, 5, 5])",
+        "ExponentialLR(o, 0.9)",
+        "ConstantLR(o)",
+        "LinearLR(o, 0.1, 0.8, 6)",
+        "PolynomialLR(o, 7, 2.0)",
+        "CosineAnnealingLR(o, 8, 0.01)",
+        "LambdaLR(o, lambda s: s / 4 if s < 4 else 0.5)",
+        "SequentialLR(o, [LinearLR(o, 0.1, total_iters=3), CosineAnnealingLR(o, 7)], [3])",
+        "ChainedScheduler([ConstantLR(o, 0.5, 2), ExponentialLR(o, 0.9)], o)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_schedules_match_pytorch(make, torch):
+    rates = []
+    for library, ones in ((optim, ft.ones), (torch.optim, torch.ones)):
+        o = library.SGD([{"params": [ones(1)]}, {"params": [ones(1)], "lr": 0.5}], 0.1)
+        schedule = eval(make, {**vars(library.lr_scheduler), "o": o})
+        rates.append([])
+        for _ in range(10):
+            rates[-1].append([float(group["lr"]) for group in o.param_groups])
+            schedule.step()
+    np.testing.assert_allclose(*rates, atol=1e-12)
+
+
+def setup(device):
+    ft.random.seed(0)
+    model = nn.Sequential(
+        nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 3)
+    ).to(device)
+    optimizer = optim.AdamW(model.parameters(), 0.05)
+    return model, optimizer, lr_scheduler.CosineAnnealingLR(optimizer, 8)
+
+
+def loss_fn(model, x, y):
+    return F.cross_entropy(model(x), y)
+
+
+def step(model, optimizer, schedule):
+    x = ft.random.normal((16, 4), device=model[0].weight.device)
+    loss, grads = ft.value_and_grad(loss_fn)(model, x, x[:, :3].argmax(axis=1))
+    nn.utils.clip_grad_norm_(grads, 0.5)
+    optimizer.step(model, grads)
+    schedule.step()
+    return loss
+
+
+@pytest.mark.parametrize("style", ["arguments", "closure"])
+def test_a_jitted_step_trains_like_an_eager_one(style, device):
+    eager = setup(device)
+    expected = [float(step(*eager)) for _ in range(6)]
+    parts = setup(device)
+    jitted, arguments = (
+        (ft.jit(step), parts) if style == "arguments" else (ft.jit(lambda: step(*parts)), ())
+    )
+    np.testing.assert_allclose([float(jitted(*arguments)) for _ in range(6)], expected, rtol=1e-4)
+    for ours, theirs in zip(ft.tree_leaves(parts), ft.tree_leaves(eager), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_resumed_run_repeats_the_uninterrupted_one(device):
+    parts = setup(device)
+    for _ in range(3):
+        step(*parts)
+    states, random_state = [part.state_dict() for part in parts], ft.random.get_rng_state(device)
+    expected = [float(step(*parts)) for _ in range(3)]
+    parts = setup(device)
+    for part, state in zip(parts, states, strict=True):
+        part.load_state_dict(state)
+    ft.random.set_rng_state(random_state, device)
+    assert [float(step(*parts)) for _ in range(3)] == expected
+
+
+def test_setting_the_rate_reaches_a_compiled_step(device):
+    p = ft.zeros((), device=device)
+    optimizer = optim.SGD([p], lr=1.0)
+    descend = ft.jit(lambda: optimizer.step(p, ft.ones_like(p)))
+    descend()
+    optimizer.param_groups[0]["lr"] = 0.25
+    descend()
+    assert p == -1.25
+
+
+def test_frozen_parameters_neither_move_nor_count_in_the_norm():
+    model = nn.Sequential(nn.Linear(2, 2).requires_grad_(False), nn.Linear(2, 1, bias=False))
+    before, optimizer = copy.deepcopy(model), optim.AdamW(model.parameters())
+    grads = ft.grad(lambda m: m(ft.ones(2)).sum())(model)
+    assert float(nn.utils.get_total_norm(grads)) == pytest.approx(np.linalg.norm(grads[1].weight))
+    optimizer.step(model, grads)
+    assert (model[0].weight == before[0].weight).all()
+    assert (model[1].weight != before[1].weight).all()
+    assert list(optimizer.state_dict()["state"]) == [2]
+    with pytest.raises(ValueError, match="was frozen"):
+        optimizer.step(model.requires_grad_(), grads)
+
+
+def test_a_bad_label_leaves_the_weights_whole():
+    model, optimizer, _ = setup("cpu")
+    before = model[0].weight.tolist()
+    with pytest.raises(IndexError):
+        optimizer.step(model, ft.grad(loss_fn)(model, ft.eye(4), ft.arange(4)))
+    assert model[0].weight.tolist() == before
+
+
+@pytest.mark.parametrize(("norm_type", "norm"), [(2, 13), (1, 19), (math.inf, 12)])
+def test_clipping(norm_type, norm, device):
+    grads = {"a": ft.asarray([3.0, -4.0], device=device), "b": ft.asarray(12.0, device=device)}
+    assert nn.utils.clip_grad_norm_(grads, 100, norm_type) == norm
+    assert grads["b"] == 12
+    nn.utils.clip_grad_norm_(grads, norm / 2, norm_type)
+    nn.utils.clip_grad_value_(grads, 1.75)
+    np.testing.assert_allclose(grads["a"], [1.5, -1.75], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [ft.bfloat16, ft.float16])
+def test_autocast_lowers_products_and_keeps_float32_gradients(dtype, device):
+    ft.random.seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(8, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.GELU(),
+        nn.Flatten(),
+        nn.LayerNorm(32),
+        nn.Linear(32, 4),
+    ).to(device)
+    x, y = ft.random.normal((4, 8, 4, 4), device=device), ft.arange(4, device=device)
+    forward, exact = ft.jit(lambda x: model(x)), ft.grad(loss_fn)(model, x, y)
+    assert forward(x).dtype is ft.float32
+    with ft.autocast(device, dtype):
+        assert forward(x).dtype is (x @ x).dtype is dtype
+        assert (x.to(ft.float64) @ x.to(ft.float64)).dtype is ft.float64
+        with ft.autocast(device, enabled=False):
+            assert model(x).dtype is ft.float32
+        loss, grads = ft.value_and_grad(loss_fn)(model, x, y)
+    assert loss.dtype is grads[0].weight.dtype is ft.float32
+    error = np.linalg.norm(grads[0].weight - exact[0].weight) / np.linalg.norm(exact[0].weight)
+    assert 0 < error < 8 * ft.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ft.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_loss_scaling_skips_overflows_and_grows_back(unscale_first, wrap, device):
+    weight = ft.zeros((1, 1), device=device)
+    optimizer = optim.SGD([weight], lr=1.0, momentum=0.5)
+    scaler = ft.amp.GradScaler(device, init_scale=2.0**17, growth_interval=2)
+
+    @wrap
+    def train(weight, optimizer, scaler):
+        with ft.autocast(device, ft.float16):
+            grad = ft.grad(lambda w: scaler.scale(F.linear(ft.ones_like(w), w).sum()))(weight)
+        if unscale_first:
+            scaler.unscale_(grad)
+        scaler.step(optimizer, weight, grad)
+        scaler.update()
+
+    history = []
+    for _ in range(5):
+        train(weight, optimizer, scaler)
+        history.append((math.log2(scaler.get_scale()), weight.item()))
+    # The gradient is the scale itself, and float16 ends just below 2**16.
+    assert history == [(16, 0), (15, 0), (15, -1), (16, -2.5), (15, -2.5)]
+    restored = ft.amp.GradScaler(device)
+    restored.load_state_dict(scaler.state_dict())
+    assert (restored.get_scale(), restored.growth_interval) == (2**15, 2)
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "message"),
+    [
+        ("optim.Adam([])", ValueError, "no parameters"),
+        ("optim.Adam([p, p])", ValueError, "twice"),
+        ("optim.Adam([ft.arange(2)])", TypeError, "int64"),
+        ("optim.Adam(nn.Linear(1, 1))", TypeError, r"parameters\(\)"),
+        ("optim.Adam([p], lr=-1)", ValueError, "lr must not be negative"),
+        ("optim.Adam([p], betas=(0.9, 1))", ValueError, "betas"),
+        ("optim.SGD([p], nesterov=True)", ValueError, "nesterov"),
+        ("optim.SGD([p]).step(+p, p)", ValueError, "lacks one"),
+        ("optim.SGD([p]).step(p, p[:1])", ValueError, r"gradient of shape \(1,\)"),
+        (
+            "optim.Adam([p]).load_state_dict(optim.Adam([p[:1]]).state_dict())",
+            ValueError,
+            "'exp_avg' of parameter 0",
+        ),
+        ("with ft.autocast('cpu', ft.float32): pass", ValueError, "autocast"),
+    ],
+)
+def test_errors(statement, error, message):
+    with pytest.raises(error, match=message):
+        exec(statement, {"ft": ft, "nn": nn, "optim": optim, "p": ft.ones(2)})
