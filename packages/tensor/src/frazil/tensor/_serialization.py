@@ -1,0 +1,126 @@
+"""Checkpoints: nested state in one safetensors file, replaced atomically.
+
+A flat dict of tensors is stored as other libraries store it. Anything else also gets a description
+in the metadata, under `_STRUCTURE`: JSON in which a plain value or a list stands for itself, and an
+object is one of {"tensor": name}, {"tuple": items} and {"dict": [[key, value], ...]}.
+"""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from . import _native, _safetensors
+from ._arguments import as_device
+from ._creation import asarray
+from ._native import Tensor
+from ._typing import DeviceLike
+
+_STRUCTURE = "frazil.structure"
+
+
+def _describe(value: Any, path: tuple[object, ...], tensors: dict[str, Tensor]) -> Any:
+    """Moves the tensors of `value` into `tensors`, named by their dotted paths."""
+    name = ".".join(map(str, path))
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Tensor | np.ndarray):
+        while name in tensors or name == _safetensors.METADATA:
+            name += "'"
+        tensors[name] = asarray(value)
+        return {"tensor": name}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_describe(item, (*path, i), tensors) for i, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str | int):
+                raise TypeError(f"save: the key {key!r} is neither a string nor an integer")
+        return {"dict": [[k, _describe(v, (*path, k), tensors)] for k, v in value.items()]}
+    raise TypeError(
+        f"save: {repr(name) if path else 'the object'} is a {type(value).__name__}; "
+        + (
+            "save its state_dict()"
+            if hasattr(value, "state_dict")
+            else "only tensors, arrays, numbers, strings, None, lists, tuples and dicts are stored"
+        )
+    )
+
+
+def _rebuild(description: Any, tensors: dict[str, Tensor]) -> Any:
+    match description:
+        case list():
+            return [_rebuild(item, tensors) for item in description]
+        case {"tensor": name}:
+            return tensors[name]
+        case {"tuple": items}:
+            return tuple(_rebuild(item, tensors) for item in items)
+        case {"dict": pairs}:
+            return {key: _rebuild(item, tensors) for key, item in pairs}
+        case dict():
+            raise ValueError(f"unknown kind of value {list(description)}")
+    return description
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once all of it is on the disk."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"save: {str(path)!r} is a folder or a device; give the name of a file")
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"save: {error.strerror}", str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save(obj: Any, f: str | os.PathLike[str]) -> None:
+    """Writes a state dict, or any nesting of dicts, lists and tuples, as a safetensors file.
+
+    The leaves are tensors, NumPy arrays, numbers, strings and None. If saving fails or is
+    interrupted, a file already at `f` stays whole.
+    """
+    tensors: dict[str, Tensor] = {}
+    description = _describe(obj, (), tensors)
+    # transformers refuses a file without a format, and the names and layouts are PyTorch's.
+    metadata = {"format": "pt"}
+    if description != {"dict": [[name, {"tensor": name}] for name in tensors]}:
+        metadata[_STRUCTURE] = json.dumps(description, separators=(",", ":"))
+    _native.evaluate(list(tensors.values()))
+    with _replacing(Path(f).resolve()) as file:
+        _safetensors.write(file, tensors, metadata)
+
+
+def load(f: str | os.PathLike[str], device: DeviceLike = None) -> Any:
+    """Reads what `save` wrote, or any safetensors file as a dict, with its tensors on `device`.
+
+    A damaged file raises ValueError. Nothing in a file is ever run.
+    """
+    path = os.fspath(f)
+    try:
+        with open(path, "rb") as file:
+            tensors, metadata = _safetensors.read(file, as_device(device))
+    except _safetensors.FormatError as error:
+        raise ValueError(f"load: {path!r} {error}") from None
+    if _STRUCTURE not in metadata:
+        return tensors
+    try:
+        return _rebuild(json.loads(metadata[_STRUCTURE]), tensors)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"load: {path!r} has a damaged {_STRUCTURE} entry ({error!r})") from None
