@@ -68,6 +68,15 @@ void Pattern::for_each(int64_t n, const F& f) const {
     for (int64_t i = 0; i < n; ++i) f(i, starts[i]);
     return;
   }
+  // A transposed operand is walked in its own order: its lines may all fall in one cache set.
+  if (starts_.size() >= 8 && starts[1] == 1 && step >= 16) {
+    const int64_t runs = n / run;
+    for (int64_t j = 0; j < run; ++j) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < runs; ++i) f(i * run + j, starts[i] + j * step);
+    }
+    return;
+  }
   for (int64_t i = 0; i < n; i += run) {
     const int64_t start = i == 0 ? 0 : *++starts;
     if (step == 0) {
