@@ -117,6 +117,13 @@ def test_each_axis_of_a_tensor_index_is_checked(device):
     assert (x + 1).sum() == 6
 
 
+def test_a_refused_assignment_leaves_the_tensor_whole():
+    x = ft.zeros(2)
+    with pytest.raises(IndexError):
+        x[ft.asarray([0, 2])] = 1
+    assert x.tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("statement", "error", "message"),
     [

@@ -154,6 +154,22 @@ def test_jit_traces_again_only_when_options_change():
     assert len(traces) == 2
 
 
+def test_jit_follows_edits_to_a_model_that_it_closes_over():
+    model, x, traces = nn.Sequential(nn.Dropout(1.0), nn.LeakyReLU(0.5)), ft.asarray(-8.0), []
+    call = ft.jit(lambda: traces.append(1) or model(x))
+    for _ in range(2):
+        model.train()
+        assert call() == 0
+        model.eval()
+        assert call() == -4
+        model[1].negative_slope = float("0.5")
+    assert len(traces) == 2
+    model[1].negative_slope = 0.25
+    assert call() == -2
+    model.append(nn.LeakyReLU(0.5))
+    assert call() == -1
+
+
 def test_moving_keeps_handles_and_integers(device):
     model = Tied()
     weight = model.embed.weight

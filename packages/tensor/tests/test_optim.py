@@ -142,7 +142,7 @@ def test_a_resumed_run_repeats_the_uninterrupted_one(device):
     assert [float(step(*parts)) for _ in range(3)] == expected
 
 
-def test_setting_the_rate_reaches_a_compiled_step(device):
+def test_setting_options_reaches_a_compiled_step(device):
     p = ft.zeros((), device=device)
     optimizer = optim.SGD([p], lr=1.0)
     descend = ft.jit(lambda: optimizer.step(p, ft.ones_like(p)))
@@ -150,6 +150,9 @@ def test_setting_the_rate_reaches_a_compiled_step(device):
     optimizer.param_groups[0]["lr"] = 0.25
     descend()
     assert p == -1.25
+    optimizer.param_groups[0]["maximize"] = True
+    descend()
+    assert p == -1
 
 
 def test_frozen_parameters_neither_move_nor_count_in_the_norm():

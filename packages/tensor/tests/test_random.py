@@ -114,7 +114,8 @@ def test_jit_draws_what_eager_code_would(device):
 
 def test_a_stream_first_used_under_jit_still_advances():
     code = (
-        "import frazil.tensor as ft; f = ft.jit(ft.random.bits); print(f(), f(), ft.random.bits())"
+        "import frazil.tensor as ft; f = ft.jit(ft.random.bits); "
+        "print(*map(int, [f(), f(), ft.random.bits()]))"
     )
     assert len(set(subprocess.check_output([sys.executable, "-c", code]).split())) == 3
 

@@ -56,17 +56,17 @@ def _first_leaf(obj: Any) -> Any:
     return obj
 
 
-def _holds_tensor(obj: Any) -> bool:
+def holds_tensor(obj: Any) -> bool:
     if not isinstance(obj, list | tuple):
         return isinstance(obj, Tensor)
     types = set(map(type, obj))
-    return any(issubclass(t, Tensor | list | tuple) for t in types) and any(map(_holds_tensor, obj))
+    return any(issubclass(t, Tensor | list | tuple) for t in types) and any(map(holds_tensor, obj))
 
 
 def _stacked(items: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
     """Nested sequences with tensors in them stay in the graph, so gradients pass through."""
     if device is None:
-        device = asarray(next(filter(_holds_tensor, items)), dtype=dtype).device
+        device = asarray(next(filter(holds_tensor, items)), dtype=dtype).device
     parts = [asarray(item, dtype=dtype, device=device) for item in items]
     if len({part.shape for part in parts}) > 1:
         raise ValueError(f"asarray: the items have different shapes, {[p.shape for p in parts]}")
@@ -93,7 +93,7 @@ def asarray(
         return asarray(imported, dtype=dtype, copy=copy)
     if copy is False:
         raise ValueError(f"asarray: copy=False, but a {type(obj).__name__} has no memory to share")
-    if _holds_tensor(obj):
+    if holds_tensor(obj):
         return _stacked(obj, dtype, device)
     target = as_device(device)
     leaf = _first_leaf(obj)

@@ -17,7 +17,7 @@ from . import (
     _reductions,
 )
 from ._arguments import as_device, one_of
-from ._creation import asarray, operand, to_numpy
+from ._creation import asarray, holds_tensor, operand, to_numpy
 from ._info import API_VERSIONS
 from ._native import Device, DType, Tensor
 
@@ -94,7 +94,11 @@ def _contains(self: Tensor, value: Any) -> bool:
 
 
 def _setitem(self: Tensor, key: Any, value: Any, /) -> None:
-    self._assign(_indexing.update("set", self, key, value))
+    result = _indexing.update("set", self, key, value)
+    # An index tensor is checked only when the update runs, and a bad one must leave self whole.
+    if holds_tensor(key) and not _native.is_tracing():
+        _native.evaluate([result])
+    self._assign(result)
 
 
 def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

@@ -7,11 +7,12 @@ part of the structure, on which jit's cache is keyed.
 
 from collections.abc import Hashable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, Self
 
 from . import _native
 from ._creation import asarray
 from ._native import Tensor
+from ._transforms import depend_on
 from ._tree import register_pytree_node, tree_leaves
 
 
@@ -26,9 +27,44 @@ class Parameter(Tensor):
 class Stateful:
     """Every subclass is a pytree whose leaves are the tensors among its attributes."""
 
+    # A count of edits to the attributes. As a slot, it stays out of the pytree's structure.
+    __slots__ = ("__dict__", "__weakref__", "_revision")
+    _revision: int
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         register_pytree_node(cls, _flatten, _unflatten)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        object.__setattr__(instance, "_revision", 0)
+        return instance
+
+    def _edited(self) -> None:
+        # What a traced function itself sets must not make its own trace stale.
+        if not _native.is_tracing():
+            object.__setattr__(self, "_revision", self._revision + 1)
+
+    def _watch(self) -> None:
+        """Makes a jitted function that closes over this object trace again after an edit."""
+        depend_on(self, "_revision")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `training` is watched by value, so that both of its traces stay in the cache.
+        if name != "training" and _differs(vars(self).get(name, self), value):
+            self._edited()
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._edited()
+
+
+def _differs(old: Any, new: Any) -> bool:
+    """Numbers, strings and tuples of them compare by value, and all else by identity."""
+    if type(old) is type(new) is tuple and len(old) == len(new):
+        return any(map(_differs, old, new))
+    return old is not new and not (type(old) is type(new) in _PLAIN and old == new)
 
 
 class _Same:
@@ -91,7 +127,7 @@ def _unflatten(structure: Any, children: Sequence[Any]) -> Any:
     def build(tag: str, *details: Any) -> Any:
         match tag:
             case "object":
-                seen.append(instance := object.__new__(details[0]))
+                seen.append(instance := Stateful.__new__(details[0]))
                 vars(instance).update(zip(details[1], each(details[2]), strict=True))
                 return instance
             case "parameter" | "tensor":
@@ -115,11 +151,24 @@ def _unflatten(structure: Any, children: Sequence[Any]) -> Any:
 
 
 class StateMapping(dict[str, Any]):
-    """Marks a subclass of dict that is rebuilt from its items, and so can be flattened."""
+    """A dict of options that can be flattened, and that counts its edits as `Stateful` does."""
+
+    _revision = 0
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if _differs(self.get(key, self), value) and not _native.is_tracing():
+            self._revision += 1
+        super().__setitem__(key, value)
+
+    def _watch(self) -> None:
+        depend_on(self, "_revision")
 
 
 def is_trained(leaf: Any) -> bool:
-    return getattr(leaf, "requires_grad", True)
+    if not isinstance(leaf, Parameter):
+        return True
+    depend_on(leaf, "requires_grad")
+    return leaf.requires_grad
 
 
 def floating_leaves(tree: Any) -> list[Tensor]:

@@ -8,6 +8,7 @@ from .. import _native
 from .._creation import asarray
 from .._native import Device, DType, Tensor
 from .._state import Parameter, Stateful
+from .._transforms import depend_on
 
 __all__ = ["Module", "Parameter", "layer"]
 
@@ -39,6 +40,8 @@ class Module(Stateful):
         forward = getattr(self, "forward", None)
         if forward is None:
             raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
+        self._watch()
+        depend_on(self, "training")
         return forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -66,7 +69,7 @@ class Module(Stateful):
             raise KeyError(
                 f"{op}: {name!r} is empty, has a dot or hides a method; choose another name"
             )
-        vars(self)[name] = value
+        super().__setattr__(name, value)
 
     def add_module(self, name: str, module: "Module | None") -> None:
         self._register("add_module", name, module, Module)
