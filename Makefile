@@ -2,6 +2,9 @@
 PYTHON ?= python3
 ifndef FRAZIL_CUDA
 FRAZIL_CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo wheels || echo off)
+ifeq ($(FRAZIL_CUDA),wheels)
+export CUDAARCHS ?= native
+endif
 endif
 export FRAZIL_CUDA
 

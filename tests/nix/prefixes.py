@@ -1,6 +1,6 @@
 """Splits this environment into one prefix a package, and describes them to the host package set.
 
-Usage: python prefixes.py LAB CATCH2_PREFIX
+Usage: python prefixes.py LAB CATCH2_PREFIX CUDA_VENV
 """
 
 import json
@@ -25,17 +25,32 @@ TOOLS = (
 )
 
 
+# The wheels that make up each of cudaPackages. nvcc finds NVVM beside itself.
+CUDA = {
+    "cccl": ["nvidia-cuda-cccl"],
+    "cuda_cudart": ["nvidia-cuda-runtime", "nvidia-cuda-crt"],
+    "cuda_nvcc": ["nvidia-cuda-nvcc", "nvidia-cuda-crt", "nvidia-nvvm"],
+    "cuda_nvrtc": ["nvidia-cuda-nvrtc"],
+    "cudnn": ["nvidia-cudnn-cu13"],
+    "cudnn-frontend": ["nvidia-cudnn-frontend"],
+    "libcublas": ["nvidia-cublas"],
+    "libcufft": ["nvidia-cufft"],
+}
+
+
 def link(path: Path, target: Path | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
 
 
-def split(distribution: metadata.Distribution, prefix: Path) -> None:
+def split(distribution: metadata.Distribution, destination: Path) -> None:
+    """Hard-links a distribution's files; NVIDIA's lose their nvidia/<name>/ folders."""
     for file in distribution.files or []:
-        if file.parts[0] != ".." and (SITE / file).exists():
-            copy = prefix / SITE_IN_PREFIX / file
+        source = Path(distribution.locate_file(file))
+        if file.parts[0] != ".." and source.exists():
+            copy = destination.joinpath(*file.parts[2 if file.parts[0] == "nvidia" else 0 :])
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.hardlink_to(SITE / file)
+            copy.hardlink_to(source)
 
 
 def requirements(distribution: metadata.Distribution) -> list[str]:
@@ -44,15 +59,22 @@ def requirements(distribution: metadata.Distribution) -> list[str]:
     return sorted({canonicalize_name(r.name) for r in needed})
 
 
-def main(lab: Path, catch2: Path) -> None:
+def main(lab: Path, catch2: Path, cuda_venv: Path) -> None:
     prefixes = lab / "prefixes"
     shutil.rmtree(prefixes, ignore_errors=True)
 
     packages = {}
     for distribution in metadata.distributions(path=[str(SITE)]):
         name = canonicalize_name(distribution.name)
-        split(distribution, prefixes / f"python-{name}")
+        split(distribution, prefixes / f"python-{name}" / SITE_IN_PREFIX)
         packages[name] = requirements(distribution)
+
+    for distribution in metadata.distributions(path=[str(cuda_venv / SITE_IN_PREFIX)]):
+        for name, wheels in CUDA.items():
+            if canonicalize_name(distribution.name) in wheels:
+                split(distribution, prefixes / name)
+    # Its setup hook adds a RUNPATH entry that only NixOS has a use for.
+    (prefixes / "autoAddDriverRunpath").mkdir()
 
     # An interpreter with no packages of its own. Only the script can be linked to from the store.
     venv.create(prefixes / "interpreter", symlinks=True)
