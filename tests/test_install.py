@@ -14,7 +14,7 @@ pytestmark = pytest.mark.install
 ROOT = Path(__file__).parents[1]
 GIT = f"git+{ROOT.as_uri()}"
 # What is under test is the packaging, so nothing is optimised.
-ENVIRONMENT = {**os.environ, "FRAZIL_CUDA": "off", "SKBUILD_CMAKE_BUILD_TYPE": "MinSizeRel"}
+ENVIRONMENT = {**os.environ, "FRAZIL_CUDA": "off", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
 ENVIRONMENT.pop("PYTHONPATH", None)
 
 
