@@ -1,6 +1,6 @@
 """What all optimisers share: parameter groups, state on the device, and state dicts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._creation import asarray, zeros, zeros_like
@@ -11,6 +11,8 @@ from .._state import Stateful, StateMapping, is_trained, settle
 from .._tree import tree_leaves
 
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+# From a parameter, its gradient and its state to the new parameter; replaces the state's entries.
+Rule = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
 
 
 class ParamGroup(StateMapping):
@@ -49,16 +51,8 @@ class Optimizer(Stateful):
         """Checks a group's options, and names the tensors to keep for each of its parameters."""
         raise NotImplementedError
 
-    def _update(
-        self,
-        group: Mapping[str, Any],
-        lr: Tensor,
-        step: Tensor,
-        parameter: Tensor,
-        grad: Tensor,
-        slots: dict[str, Tensor],
-    ) -> Tensor:
-        """Returns the new parameter, and replaces the entries of `slots`. `step` starts at 1."""
+    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
+        """The update for step number `step`, counted from 1. Scalars are worked out here, once."""
         raise NotImplementedError
 
     def _not_negative(self, group: Mapping[str, Any], *names: str) -> None:
@@ -145,7 +139,7 @@ class Optimizer(Stateful):
             group._watch()
             step = count + 1
             changes.append((count, step))
-            scalars = {}
+            rules = {}
             for p, state in zip(group["params"], states, strict=True):
                 if not is_trained(p):
                     continue
@@ -157,13 +151,11 @@ class Optimizer(Stateful):
                     )
                 wide = widen(p)
                 dtype = wide.dtype
-                if dtype not in scalars:
-                    scalars[dtype] = (group["lr"].astype(dtype), step.astype(dtype))
+                if dtype not in rules:
+                    rules[dtype] = self._rule(group, group["lr"].astype(dtype), step.astype(dtype))
                 grad = gradients[id(p)].astype(dtype)
                 slots = {name: value.astype(dtype) for name, value in state.items()}
-                new = self._update(
-                    group, *scalars[dtype], wide, -grad if group["maximize"] else grad, slots
-                )
+                new = rules[dtype](wide, -grad if group["maximize"] else grad, slots)
                 changes.append((p, new.astype(p.dtype)))
                 changes += [(old, slots[name].astype(old.dtype)) for name, old in state.items()]
         if only_if is not None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from .. import _elementwise as E
 from .._native import Tensor
-from ._optimizer import Optimizer, Parameters
+from ._optimizer import Optimizer, Parameters, Rule
 
 
 class SGD(Optimizer):
@@ -44,27 +44,21 @@ class SGD(Optimizer):
             )
         return ("momentum_buffer",) if group["momentum"] else ()
 
-    def _update(
-        self,
-        group: Mapping[str, Any],
-        lr: Tensor,
-        step: Tensor,
-        parameter: Tensor,
-        grad: Tensor,
-        slots: dict[str, Tensor],
-    ) -> Tensor:
-        if group["weight_decay"]:
-            grad = grad + group["weight_decay"] * parameter
-        if momentum := group["momentum"]:
-            # The first gradient enters the buffer undamped.
-            fresh = (
-                E.where(step == 1, grad, (1 - group["dampening"]) * grad)
-                if group["dampening"]
-                else grad
-            )
-            buffer = slots["momentum_buffer"] = momentum * slots["momentum_buffer"] + fresh
-            grad = grad + momentum * buffer if group["nesterov"] else buffer
-        return parameter - lr * grad
+    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
+        momentum, dampening, decay = group["momentum"], group["dampening"], group["weight_decay"]
+        # The first gradient enters the buffer undamped.
+        share = 1 - dampening * (step > 1).astype(step.dtype)
+
+        def update(parameter: Tensor, grad: Tensor, slots: dict[str, Tensor]) -> Tensor:
+            if decay:
+                grad = grad + decay * parameter
+            if momentum:
+                buffer = momentum * slots["momentum_buffer"] + (share * grad if dampening else grad)
+                slots["momentum_buffer"] = buffer
+                grad = grad + momentum * buffer if group["nesterov"] else buffer
+            return parameter - lr * grad
+
+        return update
 
 
 def _bias_correction(beta: float, step: Tensor) -> Tensor | float:
@@ -108,27 +102,23 @@ class Adam(Optimizer):
             )
         return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
 
-    def _update(
-        self,
-        group: Mapping[str, Any],
-        lr: Tensor,
-        step: Tensor,
-        parameter: Tensor,
-        grad: Tensor,
-        slots: dict[str, Tensor],
-    ) -> Tensor:
-        beta1, beta2 = group["betas"]
-        if decay := group["weight_decay"]:
-            if self._decoupled:
-                parameter = parameter * (1 - lr * decay)
-            else:
+    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
+        (beta1, beta2), decay = group["betas"], group["weight_decay"]
+        shrink = 1 - lr * decay
+        step_size, unbias = lr / _bias_correction(beta1, step), 1 / _bias_correction(beta2, step)
+
+        def update(parameter: Tensor, grad: Tensor, slots: dict[str, Tensor]) -> Tensor:
+            if decay and self._decoupled:
+                parameter = parameter * shrink
+            elif decay:
                 grad = grad + decay * parameter
-        mean = slots["exp_avg"] = beta1 * slots["exp_avg"] + (1 - beta1) * grad
-        square = slots["exp_avg_sq"] = beta2 * slots["exp_avg_sq"] + (1 - beta2) * (grad * grad)
-        if group["amsgrad"]:
-            square = slots["max_exp_avg_sq"] = E.maximum(slots["max_exp_avg_sq"], square)
-        spread = E.sqrt(square / _bias_correction(beta2, step)) + group["eps"]
-        return parameter - (lr / _bias_correction(beta1, step)) * (mean / spread)
+            mean = slots["exp_avg"] = beta1 * slots["exp_avg"] + (1 - beta1) * grad
+            square = slots["exp_avg_sq"] = beta2 * slots["exp_avg_sq"] + (1 - beta2) * (grad * grad)
+            if group["amsgrad"]:
+                square = slots["max_exp_avg_sq"] = E.maximum(slots["max_exp_avg_sq"], square)
+            return parameter - step_size * (mean / (E.sqrt(square * unbias) + group["eps"]))
+
+        return update
 
 
 class AdamW(Adam):
