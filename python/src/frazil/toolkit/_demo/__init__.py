@@ -34,6 +34,6 @@ def run(*, device: str, output: Path, steps: int | None, seed: int | None) -> No
 
     # JAX would otherwise take most of the GPU's memory, which frazil.tensor needs too.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from . import pipeline
+    from .pipeline import run_stages
 
-    pipeline.run(device=device, output=output, steps=steps, seed=seed)
+    run_stages(device=device, output=output, steps=steps, seed=seed)

@@ -16,7 +16,8 @@ def save(
 ) -> None:
     """`examples` and `estimates` have one row per slope."""
     figure = Figure(figsize=(11, 6), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[1, 2])
+    rows = figure.add_gridspec(2, 1, height_ratios=[1, 2])
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
 
     top.suptitle(r"Slices of Gaussian random fields with power spectrum $k^{-\beta}$")
     for index, (slope, example) in enumerate(zip(slopes, examples, strict=True)):

@@ -83,7 +83,7 @@ def _report(*columns: str) -> None:
     print("{:<15}{:<8}{:<18}{:<32}{}".format(*columns), flush=True)
 
 
-def run(*, device: str, output: Path, steps: int | None, seed: int | None) -> None:
+def run_stages(*, device: str, output: Path, steps: int | None, seed: int | None) -> None:
     device = _choose_device(device)
     job = JOBS[device]
     steps = steps or job.steps
@@ -109,7 +109,7 @@ def run(*, device: str, output: Path, steps: int | None, seed: int | None) -> No
         ft.random.seed(seed)
     model = network.build(job.size).to(device)
     losses, seconds = _train(network.trainer(model, images, targets, job.batch, steps), steps)
-    backend = f"OpenBLAS, {ft._native.simd()}" if device == "cpu" else "cuDNN, cuBLASLt"
+    backend = "OpenBLAS" if device == "cpu" else "cuDNN, cuBLASLt"
     work = f"{steps} steps of {job.batch} slices"
     _report("frazil.tensor", device, backend, work, f"{job.batch / seconds:,.0f} slices/s")
 
