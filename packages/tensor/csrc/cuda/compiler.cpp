@@ -28,6 +28,9 @@ void destroy_program(nvrtcProgram program) { NVRTC(nvrtcDestroyProgram)(&program
 // Without contraction, a result does not depend on which ops were fused.
 std::vector<std::string> options_for(int architecture) {
   return {"--std=c++17", "--device-as-default-execution-space", "--fmad=false",
+#if CUDART_VERSION >= 13000
+          "--no-cache",  // NVRTC would keep a second copy in the driver's cache.
+#endif
           "--gpu-architecture=sm_" + std::to_string(architecture)};
 }
 

@@ -25,8 +25,7 @@ const Axes kChannelsLast = {0, 2, 3, 1};
 dnn::Type type_of(DType dtype) {
   return dtype == DType::Float16    ? dnn::Type::Float16
          : dtype == DType::BFloat16 ? dnn::Type::BFloat16
-         : dtype == DType::Float32  ? dnn::Type::Float32
-                                    : dnn::Type::Float64;
+                                    : dnn::Type::Float32;
 }
 
 dnn::Layout dense_layout(const View& view, const Axes& order) {
@@ -209,7 +208,8 @@ Dnn& Gpu::dnn() {
 
 bool Gpu::try_run(Convolution& kernel) {
   View& output = kernel.output();
-  // Tensor cores want channels last. The kernels for wider floats are at home in either layout.
+  if (output.dtype == DType::Float64) return false;
+  // Tensor cores want channels last. The float32 kernels are at home in either layout.
   const View& image = kernel.pass == Convolution::InputGradient ? kernel.y : kernel.x;
   const bool channels_last =
       size_of(output.dtype) == 2 || (is_dense(image, kChannelsLast) && !is_dense(image));

@@ -43,19 +43,16 @@ fe::DataType_t data_type(Type type) {
       return fe::DataType_t::HALF;
     case Type::BFloat16:
       return fe::DataType_t::BFLOAT16;
-    case Type::Float32:
-      return fe::DataType_t::FLOAT;
     default:
-      return fe::DataType_t::DOUBLE;
+      return fe::DataType_t::FLOAT;
   }
 }
 
 std::shared_ptr<Graph> new_graph(Type type) {
-  const auto compute = type == Type::Float64 ? fe::DataType_t::DOUBLE : fe::DataType_t::FLOAT;
   auto graph = std::make_shared<Graph>();
   graph->set_io_data_type(data_type(type))
-      .set_intermediate_data_type(compute)
-      .set_compute_data_type(compute);
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
   return graph;
 }
 

@@ -18,7 +18,9 @@ class Graph;
 
 namespace frazil::tensor::cuda::dnn {
 
-enum class Type { Float16, BFloat16, Float32, Float64 };
+// No float64: the front end always gives a convolution its scale factors as floats, which a
+// float64 engine then reads as garbage, with no error.
+enum class Type { Float16, BFloat16, Float32 };
 
 // Strides count elements. Every pointer given to a plan is aligned to 16 bytes.
 struct Layout {

@@ -13,10 +13,19 @@ namespace m {
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log)
 UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)
 UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf)
-UNARY(erfinv) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter) BINARY(fmod) BINARY(pow)
+UNARY(erfinv) BINARY(atan2) BINARY(copysign) BINARY(nextafter) BINARY(fmod) BINARY(pow)
 
 template <class R> inline Complex<R> complex(R re, R im) { return {re, im}; }
 // clang-format on
+
+// CUDA's last bit may be off, which next to the largest number overflows.
+template <class R>
+inline R hypot(R x, R y) {
+  const R big = fmax(fabs(x), fabs(y));
+  if (fmin(fabs(x), fabs(y)) < big * R(0x1p-27)) return big;
+  if constexpr (kSame<R, float>) return hypotf(x, y);
+  return ::hypot(double(x), double(y));
+}
 
 // A step in float32 would round back to where it began, so 16-bit floats step in their own bits.
 template <class Narrow>
@@ -111,7 +120,8 @@ __noinline__ Z atanh(Z z) {
   const double x = fabs(z.re), y = z.im;
   if (is_huge(z)) {
     const double r = hypot(x, y);
-    return {copysign(isinf(r) ? 0 : x / r / r, z.re), y != y ? y : copysign(kHalfPi, y)};
+    if (isinf(r)) return {copysign(0.0, z.re), y != y ? y : copysign(kHalfPi, y)};
+    return {z.re / r / r, atan2(2 * (y / r) / r, -1.0) / 2};
   }
   if (x == 0) return {z.re, atan(y)};
   const double gap = hypot(1 - x, y);

@@ -1,0 +1,203 @@
+// DLPack capsules, in and out. nanobind's own arrays take no stream, so only its structs are used.
+#include <nanobind/ndarray.h>
+
+#include <utility>
+
+#include "bindings/bindings.h"
+#include "cuda/runtime.h"
+
+namespace frazil::tensor {
+namespace {
+
+namespace dl = nb::dlpack;
+
+enum DeviceType { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
+enum Flags : uint64_t { kReadOnly = 1, kCopied = 2 };
+
+struct Legacy {
+  static constexpr const char *kName = "dltensor", *kUsedName = "used_dltensor";
+
+  dl::dltensor tensor;
+  void* context = nullptr;
+  void (*deleter)(Legacy*) = nullptr;
+};
+
+struct Versioned {
+  static constexpr const char *kName = "dltensor_versioned", *kUsedName = "used_dltensor_versioned";
+
+  uint32_t major = 1, minor = 0;
+  void* context = nullptr;
+  void (*deleter)(Versioned*) = nullptr;
+  uint64_t flags = 0;
+  dl::dltensor tensor;
+};
+
+[[noreturn]] void refuse(const std::string& message) { throw nb::buffer_error(message.c_str()); }
+
+dl::dtype describe(DType dtype) {
+  using Code = dl::dtype_code;
+  const Code code = dtype == DType::BFloat16    ? Code::Bfloat
+                    : is_kind(dtype, kBool)     ? Code::Bool
+                    : is_kind(dtype, kSigned)   ? Code::Int
+                    : is_kind(dtype, kUnsigned) ? Code::UInt
+                    : is_kind(dtype, kFloat)    ? Code::Float
+                                                : Code::Complex;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+template <class Managed>
+nb::object make_capsule(View view, Device device, Managed managed) {
+  struct Export {
+    View view;
+    Managed managed;
+  };
+  auto owner = std::make_unique<Export>(Export{std::move(view), managed});
+  View& kept = owner->view;
+  owner->managed.tensor = {kept.size() == 0 ? nullptr : kept.data(),
+                           {device.type == Device::CUDA ? kCuda : kCpu, device.index},
+                           kept.rank(),
+                           describe(kept.dtype),
+                           kept.shape.data(),
+                           kept.strides.data(),
+                           0};
+  owner->managed.context = owner.get();
+  owner->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
+  PyObject* capsule = PyCapsule_New(&owner->managed, Managed::kName, [](PyObject* self) {
+    // A consumer renames the capsule, and then calls the deleter itself.
+    if (!PyCapsule_IsValid(self, Managed::kName)) return;
+    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::kName));
+    unused->deleter(unused);
+  });
+  if (!capsule) throw nb::python_error();
+  owner.release();
+  return nb::steal(capsule);
+}
+
+// PyTorch aborts on a negative stride. JAX refuses a zero one, which a tensor of ours may have
+// where its user would not expect it, as in the result of `ones`.
+bool travels_badly(const View& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const int64_t stride = view.strides[axis];
+    if (view.shape[axis] > 1 && (stride < 0 || (stride == 0 && !view.buffer->shared))) return true;
+  }
+  return false;
+}
+
+nb::object to_dlpack(nb::handle tensor, uintptr_t stream, bool versioned, nb::handle copy) {
+  View view = view_of(tensor);
+  const Device device = device_of(tensor);
+  Backend& backend = backend_of(device);
+  const bool empty = view.size() == 0;
+  const bool copied = empty || (copy.is_none() ? travels_badly(view) : nb::cast<bool>(copy));
+  {
+    const nb::gil_scoped_release unlocked;
+    if (copied) {
+      const View original = std::exchange(view, backend.empty(view.shape, view.dtype));
+      if (!empty) backend.copy(original, view);
+      backend.flush();
+    }
+    if (device.type == Device::CUDA) cuda::runtime(device.index).lend(*view.buffer, stream);
+  }
+  view.buffer->shared = true;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 1 && view.strides[axis] <= 0) view.strides[axis] = 1;
+  }
+  if (!versioned) return make_capsule(std::move(view), device, Legacy{});
+  Versioned managed;
+  managed.flags = copied ? kCopied : kReadOnly;
+  return make_capsule(std::move(view), device, managed);
+}
+
+struct HostBuffer : Buffer {
+  ~HostBuffer() override { release(); }
+  std::function<void()> release;
+};
+
+DType dtype_of(const dl::dtype& given) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (describe(DType(i)) == given) return DType(i);
+  }
+  refuse("from_dlpack: there is no dtype for DLPack's type code " + std::to_string(given.code) +
+         " with " + std::to_string(given.bits) + " bits and " + std::to_string(given.lanes) +
+         " lanes; convert the array first");
+}
+
+Device device_from(const dl::device& given) {
+  const int type = given.device_type;
+  if (type == kCpu || type == kCudaHost) return {};
+  if (type == kCuda || type == kCudaManaged) return {Device::CUDA, given.device_id};
+  refuse("from_dlpack: DLPack's device type " + std::to_string(type) +
+         " is neither the CPU nor CUDA; copy the array to one of them first");
+}
+
+// Until the capsule is renamed it still owns the memory, so nothing that can fail comes after.
+template <class Managed>
+nb::object consume(nb::handle capsule, Managed* managed) {
+  const dl::dltensor& given = managed->tensor;
+  const Device device = device_from(given.device);
+  Backend& backend = backend_of(device);
+  View view;
+  view.dtype = dtype_of(given.dtype);
+  view.shape.assign(given.shape, given.shape + given.ndim);
+  if (view.size() == 0) return tensor_from(backend.empty(view.shape, view.dtype), device);
+  view.strides = given.strides ? Strides(given.strides, given.strides + given.ndim)
+                               : dense_strides(view.shape);
+
+  const int64_t item = size_of(view.dtype);
+  char* origin = static_cast<char*>(given.data) + given.byte_offset;
+  const bool by_parts = device.type == Device::CPU && is_kind(view.dtype, kComplex);
+  if (reinterpret_cast<uintptr_t>(origin) % (by_parts ? item / 2 : item) != 0) {
+    refuse(std::string("from_dlpack: the array's memory is not aligned for ") +
+           name_of(view.dtype) + "; pass a copy of it");
+  }
+  int64_t lowest = 0, highest = 0;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const int64_t span = (view.shape[axis] - 1) * view.strides[axis];
+    (span < 0 ? lowest : highest) += span;
+  }
+  view.offset = -lowest;
+  void* data = origin + lowest * item;
+  const size_t bytes = (highest - lowest + 1) * item;
+  const auto release = [managed] {
+    if (managed->deleter) managed->deleter(managed);
+  };
+  if (device.type == Device::CUDA) {
+    view.buffer = cuda::runtime(device.index).borrow(data, bytes, release);
+  } else {
+    auto buffer = std::make_shared<HostBuffer>();
+    buffer->data = data;
+    buffer->bytes = bytes;
+    buffer->shared = true;
+    buffer->release = release;
+    view.buffer = std::move(buffer);
+  }
+  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+  return tensor_from(std::move(view), device);
+}
+
+template <class Managed>
+Managed* content(nb::handle capsule) {
+  if (!PyCapsule_IsValid(capsule.ptr(), Managed::kName)) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
+}
+
+nb::object from_dlpack(nb::handle capsule) {
+  if (auto* legacy = content<Legacy>(capsule)) return consume(capsule, legacy);
+  auto* versioned = content<Versioned>(capsule);
+  if (!versioned) refuse("from_dlpack: __dlpack__ did not return an unused DLPack capsule");
+  if (versioned->major != 1) {
+    refuse("from_dlpack: got DLPack version " + std::to_string(versioned->major) +
+           ", but only version 1 is supported");
+  }
+  return consume(capsule, versioned);
+}
+
+}  // namespace
+
+void bind_dlpack(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("to_dlpack", &to_dlpack, "x"_a, "stream"_a, "versioned"_a, "copy"_a.none());
+  module.def("from_dlpack", &from_dlpack);
+}
+
+}  // namespace frazil::tensor

@@ -1,0 +1,59 @@
+// Threads, streams and memory statistics, for _runtime.py and cuda.py.
+#include "cuda/runtime.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "cpu/memory.h"
+#include "cpu/pool.h"
+
+namespace frazil::tensor {
+
+void bind_runtime(nb::module_& module) {
+  using cuda::MemoryStatistics;
+  using cuda::Runtime;
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+  cuda::set_loader([] {
+    const nb::gil_scoped_acquire gil;
+    nb::module_::import_("frazil.tensor.cuda").attr("init")();
+  });
+
+  nb::class_<MemoryStatistics>(module, "MemoryStatistics")
+      .def_ro("allocated", &MemoryStatistics::allocated)
+      .def_ro("peak_allocated", &MemoryStatistics::peak_allocated)
+      .def_ro("reserved", &MemoryStatistics::reserved);
+
+  module.def("cpu_memory_statistics", [] {
+    const cpu::MemoryStats stats = cpu::memory_stats();
+    return MemoryStatistics{stats.active, stats.peak, stats.active + stats.cached};
+  });
+  module.def("get_num_threads", &cpu::thread_count);
+  module.def("set_num_threads", &cpu::set_thread_count, Unlocked());
+
+  nb::class_<Runtime>(module, "GpuRuntime")
+      .def("new_stream", &Runtime::new_stream, Unlocked())
+      .def("current_stream", &Runtime::current_stream)
+      .def("set_current_stream", &Runtime::set_current_stream)
+      .def("stream_handle", &Runtime::stream_handle, Unlocked())
+      .def("synchronize_stream", &Runtime::synchronize_stream, Unlocked())
+      .def("wait_stream", &Runtime::wait_stream, Unlocked())
+      .def("memory_statistics", &Runtime::memory_statistics, Unlocked())
+      .def("reset_peak_memory", &Runtime::reset_peak_memory, Unlocked())
+      .def("empty_cache", &Runtime::empty_cache, Unlocked());
+  module.def("gpu_runtime", &cuda::runtime, nb::rv_policy::reference);
+
+  module.def("example_kernels",
+             [](nb::handle dtype) { return cuda::example_sources(dtype_from(dtype)); });
+  module.def("compile_kernel", [](const std::string& source, int architecture) {
+    std::string cubin;
+    {
+      const nb::gil_scoped_release unlocked;
+      cubin = cuda::compile(source, architecture);
+    }
+    return nb::bytes(cubin.data(), cubin.size());
+  });
+}
+
+}  // namespace frazil::tensor

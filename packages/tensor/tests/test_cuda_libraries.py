@@ -1,0 +1,152 @@
+"""cuBLASLt and cuDNN against the CPU in float64, in the layouts that they are handed."""
+
+import numpy as np
+import pytest
+
+import frazil.tensor as ft
+from frazil.tensor import _native
+
+# Relative L2 error. TF32 would give 3e-4 in float32.
+TOLERANCE = {"float64": 1e-13, "float32": 3e-6, "float16": 2e-3, "bfloat16": 1.5e-2}
+
+
+@pytest.fixture(autouse=True)
+def _cudnn_declines_nothing(monkeypatch, capfd):
+    """The fallback gives the same values, so only the log shows that cuDNN did the work."""
+    monkeypatch.setenv("FRAZIL_LOG_CUDNN", "1")
+    yield
+    assert "cuDNN declined" not in capfd.readouterr().err
+
+
+def check(function, arrays, dtype, cuda, slack=1):
+    """Compares the value and all gradients, from inputs that are rounded to `dtype`."""
+    rounded = [ft.astype(ft.asarray(array), getattr(ft, dtype)) for array in arrays]
+
+    def run(device, dtype):
+        inputs = [ft.astype(x, dtype).to_device(device) for x in rounded]
+        y, pull = ft.vjp(function, *inputs)
+        cotangent = np.random.default_rng(1).integers(-4, 5, y.shape) / 4
+        results = [y, *pull(ft.asarray(cotangent, dtype=dtype, device=device))]
+        return [np.asarray(ft.astype(result, ft.float64)) for result in results]
+
+    pairs = zip(run(cuda, getattr(ft, dtype)), run("cpu", ft.float64), strict=True)
+    for i, (got, want) in enumerate(pairs):
+        error = np.linalg.norm(got - want) / np.linalg.norm(want)
+        assert error < slack * TOLERANCE[dtype], f"result {i}"
+
+
+PRODUCTS = {
+    "plain": ((65, 40), (40, 33), lambda a, b: a @ b),
+    "transposed": ((40, 64), (32, 40), lambda a, b: a.T @ b.T),
+    "misaligned": ((64, 72), (72, 72), lambda a, b: a[:, 1:65] @ b[3:67, 5:69]),
+    "stepped": ((16, 24), (24, 16), lambda a, b: a[::-1, ::2] @ b[::2, ::-1]),
+    "vectors": ((50,), (50, 7), lambda a, b: (a @ b) * (a @ a) + b.T @ a),
+    "outer": ((9, 1), (1, 7), lambda a, b: a @ b),
+    "long": ((4, 20_000), (20_000, 3), lambda a, b: a @ b),
+    "one b": ((3, 5, 8, 16), (16, 24), lambda a, b: a @ b),
+    "one a": ((7, 9), (4, 9, 5), lambda a, b: a @ b),
+    "crossed batch": ((3, 1, 7, 9), (4, 9, 5), lambda a, b: a @ b),
+    "heads": ((2, 8, 3, 16), (2, 3, 16, 8), lambda a, b: ft.permute_dims(a, (0, 2, 1, 3)) @ b),
+    "large batch": ((70_000, 2, 3), (70_000, 3, 2), lambda a, b: a @ b),
+    "bias": ((3, 10, 24), (17, 25), lambda x, w: _native.linear(x, w[:, 1:], w[:, 0])),
+    "aligned bias": ((32, 64), (65, 64), lambda x, w: _native.linear(x, w[:64], w[64])),
+}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("case", PRODUCTS)
+def test_matmul(cuda, rng, case, dtype):
+    *shapes, function = PRODUCTS[case]
+    check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_matmul(cuda, rng, dtype):
+    a, b = (rng.integers(-5, 5, (3, 20, 20, 2)) @ np.array([1, 1j]) for _ in range(2))
+    x, y = (ft.asarray(array.astype(dtype), device=cuda) for array in (a, b))
+    np.testing.assert_array_equal(x @ y.mT, a @ b.mT)
+
+
+CONVOLUTIONS = {  # x, w, stride, padding, dilation, groups
+    "3x3": ((4, 16, 14, 14), (32, 16, 3, 3), (1, 1), (1, 1), (1, 1), 1),
+    "stem": ((2, 3, 30, 29), (8, 3, 7, 7), (2, 2), (3, 3), (1, 1), 1),
+    "1x1": ((2, 16, 8, 8), (24, 16, 1, 1), (2, 2), (0, 0), (1, 1), 1),
+    "one channel": ((1, 1, 8, 8), (5, 1, 3, 3), (1, 1), (0, 0), (1, 1), 1),
+    "one pixel": ((3, 8, 3, 3), (8, 8, 3, 3), (1, 1), (0, 0), (1, 1), 1),
+    "dilated groups": ((2, 6, 13, 11), (4, 3, 3, 2), (2, 1), (2, 0), (2, 3), 2),
+    "depthwise": ((2, 16, 9, 9), (16, 1, 3, 3), (1, 1), (1, 1), (1, 1), 16),
+    "1d": ((2, 8, 31), (8, 8, 5), (2,), (2,), (1,), 1),
+}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_convolution(cuda, rng, case, dtype, channels_last):
+    x_shape, w_shape, *geometry = CONVOLUTIONS[case]
+    x, axis = rng.standard_normal(x_shape), -1 if channels_last else 1
+
+    def convolve(x, w):
+        return _native.convolution(ft.moveaxis(x, axis, 1), w, *geometry)
+
+    check(convolve, [np.moveaxis(x, 1, axis).copy(), rng.standard_normal(w_shape)], dtype, cuda)
+
+
+def attend(mask=None, causal=False):
+    def function(q, k, v):
+        on_device = None if mask is None else ft.asarray(mask, device=q.device)
+        return _native.attention(q, k, v, on_device, causal, q.shape[-1] ** -0.5, None)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "causal", "dtype"),
+    [
+        ((4, 4), 128, 128, True, "bfloat16"),
+        ((4, 2), 100, 100, True, "float16"),
+        ((4, 1), 37, 200, False, "bfloat16"),
+        ((1, 1), 70, 30, True, "bfloat16"),
+        ((2, 2), 5, 9, True, "float16"),
+        ((2, 2), 1, 128, False, "bfloat16"),
+        ((2, 1), 20, 30, True, "float32"),
+    ],
+)
+def test_attention(cuda, rng, heads, queries, keys, causal, dtype):
+    shapes = [(2, heads[0], queries, 64), (2, heads[1], keys, 64), (2, heads[1], keys, 64)]
+    check(attend(causal=causal), [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+def test_attention_on_packed_qkv(cuda, rng):
+    def function(qkv):
+        return attend(causal=True)(*ft.unstack(ft.permute_dims(qkv, (2, 0, 3, 1, 4))))
+
+    check(function, [rng.standard_normal((2, 128, 3, 4, 32))], "bfloat16", cuda)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("mask_shape", [(1, 1, 128, 128), (2, 1, 51, 51), (2, 2, 64, 192)], ids=str)
+def test_attention_with_rows_masked_whole(cuda, rng, mask_shape, causal):
+    mask = rng.random(mask_shape) < 0.6
+    mask[..., 3, :] = False
+    mask[..., -5, :-9] = False
+    queries, keys = mask_shape[2:]
+    arrays = [rng.standard_normal((2, 2, length, 32)) for length in (queries, keys, keys)]
+    check(attend(mask, causal), arrays, "bfloat16", cuda)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "masked"),
+    [(192, 192, True), (64, 64, False), (1, 128, False), (2, 128, False)],
+)
+def test_attention_gradients_with_scores_far_below_zero(cuda, rng, queries, keys, masked):
+    q, k, v = (rng.standard_normal((1, 2, length, 64)) for length in (queries, keys, keys))
+    q[..., 0], k[..., 0] = 30, -32  # Every score is near -120.
+    mask = np.tri(queries, keys, dtype=bool) if masked else None
+
+    def function(q, k, v):
+        # The gradients along the large feature are all cancellation, so they are left out.
+        q, k = (ft.concat([_native.stop_gradient(x[..., :1]), x[..., 1:]], axis=-1) for x in (q, k))
+        return attend(mask)(q, k, v)
+
+    check(function, [q, k, v], "float16", cuda, slack=30 if queries == 1 else 1)

@@ -1,0 +1,167 @@
+"""Devices, memory, streams, faults and the disk cache."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import frazil.tensor as ft
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", f"import frazil.tensor as ft\n{code}"]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )
+
+
+def slowly(x):
+    """x, after enough work that the GPU falls behind the host."""
+    identity = ft.eye(x.shape[0], device=x.device)
+    for _ in range(12):
+        x = identity @ x
+    return x
+
+
+def test_a_missing_gpu_is_an_error_with_a_remedy():
+    code = "print(ft.cuda.is_available(), ft.cuda.device_count()); ft.ones(3, device='cuda')"
+    result = python(code, CUDA_VISIBLE_DEVICES="")
+    assert result.stdout == "False 0\n"
+    message = result.stderr.splitlines()[-1]
+    assert message.startswith("RuntimeError: frazil.tensor cannot use a GPU: ")
+    assert any(remedy in message for remedy in ("Install it again", "Use the CPU", "nvidia-smi"))
+
+
+def test_gpu_functions_refuse_the_cpu():
+    with pytest.raises(ValueError, match=r"memory_allocated: .* got 'cpu'"):
+        ft.cuda.memory_allocated("cpu")
+
+
+def test_devices_are_listed(cuda):
+    assert ft.cuda.is_available()
+    assert ft.cuda.get_device_name(cuda)
+    assert ft.cuda.get_device_capability(cuda) >= (7, 5)
+    count = ft.cuda.device_count()
+    with pytest.raises(RuntimeError, match=f"cuda:{count}: the last GPU .* is cuda:{count - 1}"):
+        ft.asarray([1.0], device=f"cuda:{count}")
+
+
+def test_memory_is_counted_and_reused(cuda):
+    size = 200 << 20
+    ft.cuda.empty_cache()
+    ft.cuda.reset_peak_memory_stats()
+    allocated, reserved = ft.cuda.memory_allocated(), ft.cuda.memory_reserved()
+    for _ in range(3):
+        x = ft.arange(size // 8, device=cuda) + 1
+        ft.eval(x)
+        assert ft.cuda.memory_allocated() - allocated == pytest.approx(size, rel=0.01)
+        del x
+    assert ft.cuda.memory_allocated() <= allocated
+    assert ft.cuda.max_memory_allocated() - allocated == pytest.approx(size, rel=0.01)
+    assert ft.cuda.memory_reserved() - reserved <= 1.1 * size
+    ft.cuda.empty_cache()
+    assert ft.cuda.memory_reserved() <= reserved
+
+
+def test_out_of_memory_is_an_exception_and_the_next_op_works(cuda):
+    x = ft.arange(1 << 20, device=cuda)
+    with pytest.raises(MemoryError, match=r"cuda:0: 8192\.000 GiB was asked for"):
+        ft.eval(x[:, None] + x)
+    assert (x + 1)[5].item() == 6
+
+
+@pytest.mark.parametrize("index", [4, -5, 1 << 40])
+def test_a_bad_index_is_an_exception_and_the_next_op_works(cuda, index):
+    x, indices = ft.arange(4.0, device=cuda), ft.asarray([0, index], device=cuda)
+    for fetch in (np.asarray, lambda y: y.__dlpack__()):
+        for compute in (lambda: ft.take(x, indices), lambda: x.at[indices].add(1.0)):
+            with pytest.raises(IndexError, match=f"index {index} .* size 4"):
+                fetch(compute())
+            assert ft.sum(x).item() == 6
+
+
+def test_the_current_stream_is_scoped_and_belongs_to_the_thread(cuda):
+    side = ft.cuda.Stream()
+    with ft.cuda.stream(side), ThreadPoolExecutor(1) as pool:
+        assert ft.cuda.current_stream() == side != ft.cuda.default_stream()
+        assert pool.submit(ft.cuda.current_stream).result() == ft.cuda.default_stream()
+    assert ft.cuda.current_stream() == ft.cuda.default_stream()
+    assert side.cuda_stream != ft.cuda.default_stream().cuda_stream
+
+
+def test_tensors_cross_streams_safely(cuda):
+    side = ft.cuda.Stream()
+    for value in range(1, 5):
+        x = slowly(ft.full((4096, 4096), float(value), device=cuda))
+        ft.eval(x)
+        with ft.cuda.stream(side):
+            y = slowly(x) + x
+            ft.eval(y)
+        # These would take the block of x, which the side stream has yet to read.
+        del x
+        ft.eval([ft.arange(1 << 23, device=cuda) + i for i in range(4)])
+        assert ft.all(y == 2 * value).item()
+
+
+def test_threads_share_the_gpu(cuda):
+    def work(seed):
+        a = np.random.default_rng(seed).integers(-3, 4, (64 + seed, 64)).astype(np.float32)
+        with ft.cuda.stream(ft.cuda.Stream() if seed % 2 else ft.cuda.default_stream()):
+            for _ in range(30):
+                x = ft.asarray(a, device=cuda)
+                got = ft.sort(ft.sum(x @ x.T + seed, axis=0))
+                np.testing.assert_array_equal(got, np.sort((a @ a.T + seed).sum(0)))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+
+
+def test_a_forked_child_is_told_why_it_has_no_gpu(cuda):
+    result = python("""
+import os
+x = ft.asarray([1.0], device="cuda")
+if os.fork() == 0:
+    try:
+        (x + 1).item()
+    except RuntimeError as error:
+        del x
+        print(error, ft.sum(ft.ones(3)).item(), flush=True)
+    os._exit(0)
+os.wait()
+print((x + 1).item())
+""")
+    assert "forked after its parent started CUDA" in result.stdout
+    assert result.stdout.endswith("method. 3.0\n2.0\n")
+
+
+def test_kernels_and_plans_come_back_from_disk_and_damage_costs_nothing(cuda, tmp_path):
+    code = """
+x = ft.astype(ft.sin(ft.reshape(ft.arange(8192.0, device="cuda"), (1, 2, 64, 64))), ft.bfloat16)
+attend = lambda q: ft.nn.functional.scaled_dot_product_attention(q, x, x, is_causal=True)
+print(ft.value_and_grad(lambda q: ft.sum(ft.astype(attend(q), ft.float32) ** 2))(x)[0].item())
+print(ft.sum(ft.astype(ft.grad(lambda q: ft.sum(attend(q)))(x), ft.float32) ** 2).item())
+"""
+
+    def run():
+        result = python(code, FRAZIL_CACHE_DIR=str(tmp_path))
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout, {path: path.stat().st_ino for path in tmp_path.glob("tensor/*")}
+
+    values, files = run()
+    assert sum(b"\nattention " in path.read_bytes()[:200] for path in files) >= 2
+    assert run() == (values, files)
+    for path in files:
+        path.write_bytes(path.read_bytes()[:-100])
+    assert run()[0] == values
+
+
+def test_memory_stats_follow_a_tensor(device):
+    x = ft.asarray(np.ones(1 << 20, np.float32), device=device)
+    ft.eval(x)
+    held = ft.memory_stats(device)
+    del x
+    assert held["bytes_in_use"] - ft.memory_stats(device)["bytes_in_use"] >= 4 << 20
+    assert held["bytes_in_use"] <= min(held["peak_bytes_in_use"], held["bytes_reserved"])

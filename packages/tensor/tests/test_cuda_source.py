@@ -1,0 +1,43 @@
+"""The generated kernels compile. This needs a CUDA build and NVRTC, but no GPU and no driver."""
+
+import pytest
+
+from frazil.tensor import _native
+from frazil.tensor._common import loader
+
+INFO = loader.build_info(_native)
+pytestmark = pytest.mark.skipif(not INFO["cuda"], reason="built without CUDA")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _nvrtc():
+    loader.load_library("nvrtc", INFO)
+
+
+def kernel_name(source):
+    return source.rpartition("__launch_bounds__(kThreads)")[2].partition("(")[0].strip()
+
+
+@pytest.mark.parametrize("dtype", _native.dtypes)
+def test_every_kernel_compiles(dtype):
+    sources = _native.example_kernels(_native.dtypes[dtype])
+    assert {"map", "reduce", "gather", "scatter"} <= set(map(kernel_name, sources))
+    for source in sources:
+        assert "#include" not in source
+        assert _native.compile_kernel(source, 90).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("architecture", [75, 120])
+def test_the_oldest_and_newest_gpus_are_served(architecture):
+    for source in _native.example_kernels(_native.dtypes["bfloat16"]):
+        assert _native.compile_kernel(source, architecture).startswith(b"\x7fELF")
+
+
+def test_a_failure_shows_the_compilers_log():
+    with pytest.raises(RuntimeError, match="undeclared_name"):
+        _native.compile_kernel("__global__ void f() { undeclared_name(); }", 90)
+
+
+def test_an_unknown_architecture_is_named():
+    with pytest.raises(RuntimeError, match="does not know sm_999"):
+        _native.compile_kernel("", 999)
