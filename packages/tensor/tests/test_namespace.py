@@ -124,6 +124,21 @@ def test_default_dtypes():
     assert not ft.can_cast(ft.uint64, ft.int64)
 
 
+def test_arrays_and_lists_join_the_tensors_they_meet(device):
+    x = ft.ones(2, dtype=ft.float64, device=device)
+    assert ft.sum([1, 2]) == 3
+    assert ft.matmul(np.array([2.0, 3.0]), x) == 5
+    assert ft.concat([np.zeros(1), x]).tolist() == [0, 1, 1]
+    assert ft.asarray([x[0], 0.1]).tolist() == [1, 0.1]
+    assert ft.nn.functional.mse_loss(x, target=np.array([1.0, 3.0])) == 2
+    assert pickle.loads(pickle.dumps(ft.nn.functional.gelu)) is ft.nn.functional.gelu
+
+
+def test_numpy_reductions_take_tensors():
+    x = ft.asarray([1.0, 3.0])
+    assert [np.sum(x), np.mean(x), np.max(x), np.var(x, ddof=1), np.all(x)] == [4, 2, 3, 2, True]
+
+
 def test_arrays_in_any_layout_and_byte_order():
     array = np.arange(24, dtype=">i4").reshape(4, 6)[::-1, ::2].T
     assert ft.asarray(array).tolist() == array.tolist()
@@ -216,6 +231,7 @@ def test_repr():
         ("ft.einsum('ij->k', x)", ValueError, "einsum: each output"),
         ("ft.einsum('i', x)", ValueError, r"einsum: .*\(2, 3\)"),
         ("ft.top_k(x, 4)", ValueError, "top_k: k=4"),
+        ("ft.histogram(x * 1e8)", ValueError, "histogram: .*fewer bins"),
         ("ft.histogram(x / 0)", ValueError, "histogram: .*inf"),
         ("ft.bincount(ft.asarray([-1]), length=3).tolist()", IndexError, None),
         ("y = x[0]; y += x", ValueError, r"\+=: .*\(2, 3\)"),

@@ -12,6 +12,7 @@ from . import (
 )
 from ._autocast import autocast
 from ._contraction import einsum, matmul, outer, tensordot, vecdot
+from ._conversion import accept_arrays as _accept_arrays
 from ._creation import (
     arange,
     asarray,
@@ -415,3 +416,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_accept_arrays(globals())

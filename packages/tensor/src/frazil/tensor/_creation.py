@@ -20,6 +20,7 @@ from ._dtypes import (
     iinfo,
     int64,
     numpy_dtype,
+    result_type,
     scalar_dtype,
     uint64,
 )
@@ -65,9 +66,23 @@ def holds_tensor(obj: Any) -> bool:
 
 def _stacked(items: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
     """Nested sequences with tensors in them stay in the graph, so gradients pass through."""
-    if device is None:
-        device = asarray(next(filter(holds_tensor, items)), dtype=dtype).device
-    parts = [asarray(item, dtype=dtype, device=device) for item in items]
+    inner = {
+        i: asarray(item, dtype=dtype, device=device)
+        for i, item in enumerate(items)
+        if holds_tensor(item)
+    }
+    weak = dtype or result_type(
+        *inner.values(), *(v for v in items if isinstance(v, int | float | complex))
+    )
+    target = next(iter(inner.values())).device
+    parts = [
+        inner[i]
+        if i in inner
+        else asarray(
+            item, dtype=weak if isinstance(item, int | float | complex) else dtype, device=target
+        )
+        for i, item in enumerate(items)
+    ]
     if len({part.shape for part in parts}) > 1:
         raise ValueError(f"asarray: the items have different shapes, {[p.shape for p in parts]}")
     return _native.concatenate([_native.reshape(p, (1, *p.shape)) for p in parts], 0)

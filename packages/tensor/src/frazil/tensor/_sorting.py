@@ -187,7 +187,13 @@ def _edges(x: Tensor, count: int, limits: tuple[float, float] | None) -> Tensor:
             "give `range`"
         )
     margin = E.where(low == high, 0.5, 0.0)
-    return linspace(low - margin, high + margin, count + 1, dtype=x.dtype)
+    edges = linspace(low - margin, high + margin, count + 1, dtype=x.dtype)
+    if not edges._abstract and not (diff(edges) > 0).all():
+        raise ValueError(
+            f"histogram: {x.dtype} cannot tell {count} bins apart in [{float(low)}, "
+            f"{float(high)}]; use fewer bins or float64"
+        )
+    return edges
 
 
 def histogram(

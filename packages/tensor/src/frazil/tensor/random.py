@@ -6,6 +6,7 @@ the device, so that each call of a jitted function draws afresh. Not for cryptog
 """
 
 import math
+import numbers
 import operator
 import secrets
 import threading
@@ -172,7 +173,7 @@ def uniform(
 ) -> Tensor:
     """Uniform on [low, high)."""
     dtype = _floating("uniform", dtype)
-    if not all(isinstance(v, Tensor | int | float) or hasattr(v, "__float__") for v in (low, high)):
+    if not all(isinstance(v, Tensor | numbers.Real) for v in (low, high)):
         raise TypeError(
             f"uniform: low and high are numbers or tensors, got {low!r} and {high!r}; "
             "give the shape as shape="

@@ -197,6 +197,12 @@ class Module(Stateful):
             tensor._assign(value)
         return self
 
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: int = 0) -> Self:
+        return self.to(f"cuda:{device}")
+
     def _entries(self) -> dict[str, Tensor]:
         self._check_registered()
         entries: dict[str, Tensor] = {}

@@ -1,5 +1,6 @@
 """Layers as functions, with PyTorch's names and arguments."""
 
+from ..._conversion import accept_arrays as _accept_arrays
 from ._activation import (
     celu,
     dropout,
@@ -134,3 +135,5 @@ __all__ = [
     "tanh",
     "unfold",
 ]
+
+_accept_arrays(globals())

@@ -21,7 +21,7 @@ def _rounded_once(
     """Runs a function of several steps in at least float32, and returns the input's dtype."""
 
     @functools.wraps(function)
-    def wrapper(input: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+    def wrapper(input: Tensor, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         x = inexact(input)
         return function(widen(x), *args, **kwargs).astype(x.dtype)
 
@@ -64,15 +64,15 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @_rounded_once
-def hardsigmoid(x: Tensor, inplace: bool = False) -> Tensor:
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """relu6(x + 3) / 6."""
-    return relu6(x + 3) / 6
+    return relu6(input + 3) / 6
 
 
 @_rounded_once
-def hardswish(x: Tensor, inplace: bool = False) -> Tensor:
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * hardsigmoid(x)."""
-    return x * hardsigmoid(x)
+    return input * hardsigmoid(input)
 
 
 def _exponential_below_zero(x: Tensor, scale: float, width: float) -> Tensor:
@@ -81,32 +81,36 @@ def _exponential_below_zero(x: Tensor, scale: float, width: float) -> Tensor:
 
 
 @_rounded_once
-def elu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where positive, else alpha * (exp(x) - 1)."""
-    return _exponential_below_zero(x, alpha, 1.0)
+    return _exponential_below_zero(input, alpha, 1.0)
 
 
 @_rounded_once
-def celu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where positive, else alpha * (exp(x / alpha) - 1)."""
     if alpha == 0:
         raise ValueError("celu: alpha must not be 0; that limit is relu")
-    return _exponential_below_zero(x, alpha, alpha)
+    return _exponential_below_zero(input, alpha, alpha)
 
 
 @_rounded_once
-def selu(x: Tensor, inplace: bool = False) -> Tensor:
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """ELU with the self-normalising constants of Klambauer et al."""
-    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+    return 1.0507009873554805 * elu(input, 1.6732632423543772)
 
 
 @_rounded_once
-def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """x times the normal distribution function of x, or its "tanh" approximation."""
     one_of("gelu", "approximate", approximate, ("none", "tanh"))
     if approximate == "none":
-        return 0.5 * x * (1 + E.erf(x * math.sqrt(0.5)))
-    return 0.5 * x * (1 + E.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+        return 0.5 * input * (1 + E.erf(input * math.sqrt(0.5)))
+    return (
+        0.5
+        * input
+        * (1 + E.tanh(math.sqrt(2 / math.pi) * (input + 0.044715 * (input * input * input))))
+    )
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -120,41 +124,41 @@ def tanh(input: Tensor) -> Tensor:
 
 
 @_rounded_once
-def silu(x: Tensor, inplace: bool = False) -> Tensor:
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x * sigmoid(x)."""
-    return x * E.sigmoid(x)
+    return input * E.sigmoid(input)
 
 
 @_rounded_once
-def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold."""
-    return E.where(beta * x > threshold, x, E.logaddexp(beta * x, 0.0) / beta)
+    return E.where(beta * input > threshold, input, E.logaddexp(beta * input, 0.0) / beta)
 
 
 @_rounded_once
-def logsigmoid(x: Tensor) -> Tensor:
+def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x))."""
-    return -E.logaddexp(-x, 0.0)
+    return -E.logaddexp(-input, 0.0)
 
 
 @_rounded_once
-def mish(x: Tensor, inplace: bool = False) -> Tensor:
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x * tanh(softplus(x))."""
-    return x * E.tanh(E.logaddexp(x, 0.0))
+    return input * E.tanh(E.logaddexp(input, 0.0))
 
 
 @_rounded_once
-def softsign(x: Tensor) -> Tensor:
+def softsign(input: Tensor) -> Tensor:
     """x / (1 + abs(x))."""
-    return x / (1 + abs(x))
+    return input / (1 + abs(input))
 
 
 @_rounded_once
-def glu(x: Tensor, dim: int = -1) -> Tensor:
+def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of an axis times the sigmoid of the second."""
-    if x.shape[normalize_axis("glu", dim, x.ndim)] % 2:
-        raise ValueError(f"glu: axis {dim} of shape {x.shape} must have an even size")
-    value, gate = split(x, 2, dim)
+    if input.shape[normalize_axis("glu", dim, input.ndim)] % 2:
+        raise ValueError(f"glu: axis {dim} of shape {input.shape} must have an even size")
+    value, gate = split(input, 2, dim)
     return value * E.sigmoid(gate)
 
 
