@@ -5,8 +5,8 @@
 
 #include "core/layout.h"
 #include "core/pass.h"
-#include "cuda/handlers.h"
 #include "frazil/bindings.h"
+#include "xla/handlers.h"
 
 namespace nb = nanobind;
 using namespace frazil::fft;
@@ -31,9 +31,14 @@ NB_MODULE(_native, m) {
         return has_kernel(real ? Kind::kRealToHalf : Kind::kComplex, length);
       },
       "length"_a, "real"_a);
-  m.def("cuda_handlers", [] {
-    nb::dict table;
-    for (const auto& [name, handler] : cuda::handlers()) table[name.c_str()] = nb::capsule(handler);
-    return table;
-  });
+  m.def(
+      "handlers",
+      [](bool cuda) {
+        nb::dict table;
+        for (const auto& [name, handler] : cuda ? cuda_handlers() : cpu_handlers()) {
+          table[name.c_str()] = nb::capsule(handler);
+        }
+        return table;
+      },
+      "cuda"_a);
 }

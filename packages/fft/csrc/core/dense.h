@@ -8,8 +8,6 @@
 
 namespace frazil::fft {
 
-enum class Precision { kSingle, kDouble };
-
 // The unscaled DFT over the middle axes of (outer, lengths..., inner). Only a complex transform of
 // one axis may be strided. Real transforms have the usual signs: -1 to the half spectrum, 1 back.
 struct Dense {

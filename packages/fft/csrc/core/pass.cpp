@@ -17,33 +17,12 @@ void validate_side(Blocks blocks, int64_t length, bool real) {
   if (real && (blocks.parts != 1 || blocks.length != length)) {
     refuse("whole real rows of " + std::to_string(length), blocks.length);
   }
-  if (blocks.padded() < length || blocks.padded() > Addressing::kMaxPadded) {
-    refuse("blocks that hold from " + std::to_string(length) + " to " +
-               std::to_string(Addressing::kMaxPadded) + " cells",
-           blocks.padded());
+  if (blocks.padded() < length) {
+    refuse("blocks that hold " + std::to_string(length) + " cells", blocks.padded());
   }
 }
 
-}  // namespace
-
-bool has_kernel(Kind kind, int64_t length) {
-  if (kind != Kind::kComplex) return length % 2 == 0 && has_kernel(Kind::kComplex, length / 2);
-  return std::count(std::begin(kKernelLengths), std::end(kKernelLengths), length) > 0;
-}
-
-void validate(const Pass& pass) {
-  if (!has_kernel(pass.kind, pass.length)) refuse("a length that has a kernel", pass.length);
-  if (pass.sign != 1 && pass.sign != -1) refuse("a sign of 1 or -1", pass.sign);
-  if (pass.outer < 1 || pass.inner < 1) refuse("some lines", std::min(pass.outer, pass.inner));
-  if (pass.kind != Kind::kComplex && pass.inner != 1) refuse("real rows of stride 1", pass.inner);
-  const int64_t half = pass.length / 2 + 1;
-  const bool to_half = pass.kind == Kind::kRealToHalf, to_real = pass.kind == Kind::kHalfToReal;
-  validate_side(pass.in, to_real ? half : pass.length, to_half);
-  validate_side(pass.out, to_half ? half : pass.length, to_real);
-}
-
-void validate(const Pass& pass, const Multiplier& multiplier) {
-  validate(pass);
+void validate_multiplier(const Pass& pass, const Multiplier& multiplier) {
   if (pass.kind != Kind::kComplex) refuse("a complex pass", static_cast<int>(pass.kind));
   if (multiplier.pitch < 1 || pass.inner % multiplier.pitch != 0) {
     refuse("a pitch that divides " + std::to_string(pass.inner), multiplier.pitch);
@@ -60,6 +39,25 @@ void validate(const Pass& pass, const Multiplier& multiplier) {
   if (multiplier.symbol == Symbol::kReciprocal && multiplier.shape[1] != 1) {
     refuse("one plane of values for a reciprocal", multiplier.shape[1]);
   }
+}
+
+}  // namespace
+
+bool has_kernel(Kind kind, int64_t length) {
+  if (kind != Kind::kComplex) return length % 2 == 0 && has_kernel(Kind::kComplex, length / 2);
+  return std::count(std::begin(kKernelLengths), std::end(kKernelLengths), length) > 0;
+}
+
+void validate(const Pass& pass, const Multiplier* multiplier) {
+  if (pass.length < 1) refuse("a positive length", pass.length);
+  if (pass.sign != 1 && pass.sign != -1) refuse("a sign of 1 or -1", pass.sign);
+  if (pass.outer < 1 || pass.inner < 1) refuse("some lines", std::min(pass.outer, pass.inner));
+  if (pass.kind != Kind::kComplex && pass.inner != 1) refuse("real rows of stride 1", pass.inner);
+  const int64_t half = pass.length / 2 + 1;
+  const bool to_half = pass.kind == Kind::kRealToHalf, to_real = pass.kind == Kind::kHalfToReal;
+  validate_side(pass.in, to_real ? half : pass.length, to_half);
+  validate_side(pass.out, to_half ? half : pass.length, to_real);
+  if (multiplier != nullptr) validate_multiplier(pass, *multiplier);
 }
 
 }  // namespace frazil::fft

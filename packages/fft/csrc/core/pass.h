@@ -5,6 +5,7 @@
 
 namespace frazil::fft {
 
+enum class Precision : int32_t { kSingle, kDouble };
 enum class Kind : int32_t { kComplex, kRealToHalf, kHalfToReal };
 
 // An axis stored as (parts, outer, length, inner), which is the buffer of an all-to-all among
@@ -47,15 +48,14 @@ struct Multiplier {
   int64_t pitch = 1;
 };
 
-// Complex lengths that have a kernel. Each costs compile time; cuFFT does all the others.
+// Complex lengths that have a CUDA kernel. Each costs compile time; cuFFT does all the others.
 inline constexpr int kKernelLengths[] = {32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048};
 
 // A real transform runs as a complex one of half its length.
 bool has_kernel(Kind kind, int64_t length);
 
-// Throws std::invalid_argument unless a kernel can run this within the buffers it describes.
-void validate(const Pass& pass);
-void validate(const Pass& pass, const Multiplier& multiplier);
+// Throws std::invalid_argument unless this stays within the buffers that it describes.
+void validate(const Pass& pass, const Multiplier* multiplier = nullptr);
 
 // Where cell `index` of an axis lies, from the axis's first cell, with no division.
 class Addressing {

@@ -1,6 +1,8 @@
 // Roots of unity at compile time, so that kernels need no table set up on the device.
 #pragma once
 
+#include <cstdint>
+
 namespace frazil::fft {
 
 template <typename T>
@@ -10,10 +12,10 @@ struct alignas(2 * sizeof(T)) Complex {
 
 // exp(-2 pi i k / n) for k >= 0. The angle is folded into the first octant in integers, which
 // keeps the symmetries exact and the series short.
-constexpr Complex<double> root_of_unity(int k, int n) {
-  const int eighths = 8 * (k % n);
-  const int octant = eighths / n;
-  const int rest = octant % 2 == 0 ? eighths % n : n - eighths % n;
+constexpr Complex<double> root_of_unity(int64_t k, int64_t n) {
+  const int64_t eighths = 8 * (k % n);
+  const int64_t octant = eighths / n;
+  const int64_t rest = octant % 2 == 0 ? eighths % n : n - eighths % n;
   const double angle = 0.785398163397448309616 * rest / n;
   double cosine = 1, sine = 1;
   for (int order = 18; order > 0; order -= 2) {

@@ -32,9 +32,8 @@ constexpr size_t kCachedPlans = 64;
 void check(cufftResult status, const Dense& dense, const char* what) {
   if (status == CUFFT_SUCCESS) return;
   cudaGetLastError();
-  fail(dense, std::string(what) + (status == CUFFT_ALLOC_FAILED
-                                       ? " ran out of memory"
-                                       : " failed with cufftResult " + std::to_string(status)));
+  const std::string code = " failed with cufftResult " + std::to_string(status);
+  fail(dense, what + (status == CUFFT_ALLOC_FAILED ? " ran out of memory" : code));
 }
 
 void destroy(cufftHandle handle) { CUFFT(cufftDestroy)(handle); }

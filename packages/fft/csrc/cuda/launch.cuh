@@ -19,7 +19,9 @@ struct Tile {
                                        : kLength <= 64            ? 8
                                        : kSingle && kLength > 256 ? 32
                                                                   : 16;
-  static constexpr int kLanes = std::max<int>(32 / sizeof(T), 256 * kColumnPoints / kLength);
+  // A tile's rows should be whole 128-byte lines, as far as the registers of one SM allow.
+  static constexpr int kLanes =
+      std::clamp<int>(64 / sizeof(T), 256 * kColumnPoints / kLength, 512 * kColumnPoints / kLength);
   static constexpr int kColumnThreads = kLength / kColumnPoints * kLanes;
   static constexpr int kColumnResident = 512 / kColumnThreads;
 
@@ -65,7 +67,13 @@ void launch(const Pass& pass, const Multiplier* multiplier, const void* in, void
 template <typename T>
 void run_pass(const Pass& pass, const Multiplier* multiplier, const void* in, void* out,
               cudaStream_t stream) {
-  multiplier == nullptr ? validate(pass) : validate(pass, *multiplier);
+  validate(pass, multiplier);
+  const int64_t padded = std::max(pass.in.padded(), pass.out.padded());
+  if (!has_kernel(pass.kind, pass.length) || padded > Addressing::kMaxPadded) {
+    throw std::invalid_argument("expected a length that has a CUDA kernel, got " +
+                                std::to_string(pass.length) + " padded to " +
+                                std::to_string(padded));
+  }
   launch<T>(pass, multiplier, in, out, stream);
   frazil::cuda::check(cudaGetLastError(), "launching an FFT kernel");
 }

@@ -12,6 +12,19 @@ template <typename T, int kRows, int kColumns, int kOrder>
 __device__ const Roots<T, kRows, kColumns, kOrder> kRoots =
     Roots<T, kRows, kColumns, kOrder>::make();
 
+// A load that brings 256 bytes into L2, where the neighbouring tile is about to look for them.
+__device__ __forceinline__ Complex<float> load_wide(const Complex<float>* cell) {
+  Complex<float> v;
+  asm volatile("ld.global.L2::256B.v2.f32 {%0, %1}, [%2];" : "=f"(v.re), "=f"(v.im) : "l"(cell));
+  return v;
+}
+
+__device__ __forceinline__ Complex<double> load_wide(const Complex<double>* cell) {
+  Complex<double> v;
+  asm volatile("ld.global.L2::256B.v2.f64 {%0, %1}, [%2];" : "=d"(v.re), "=d"(v.im) : "l"(cell));
+  return v;
+}
+
 // Thread t holds points t, t + kThreads, ... of the line, before the transform and after it. So
 // loads and stores coalesce alike, and a second transform can follow with no reordering.
 //
@@ -67,10 +80,11 @@ struct Line {
       const int64_t step = kLanes == 1 ? 1 : at.step();
       line += t * step;
 #pragma unroll
-      for (int p = 0; p < kPoints; ++p, line += kThreads * step) v[p] = *line;
+      for (int p = 0; p < kPoints; ++p, line += kThreads * step)
+        v[p] = kLanes == 1 ? *line : load_wide(line);
     } else {
 #pragma unroll
-      for (int p = 0; p < kPoints; ++p) v[p] = line[at.offset(t + p * kThreads)];
+      for (int p = 0; p < kPoints; ++p) v[p] = load_wide(line + at.offset(t + p * kThreads));
     }
   }
 

@@ -60,13 +60,14 @@ TEST_CASE("addresses agree with division, past 2^32 cells too") {
 
 TEST_CASE("a pass that would leave its buffers is refused") {
   Pass pass{Kind::kComplex, -1, 2, 64, 6, {1, 64}, {3, 22}};
+  const auto fuse = [&](const Multiplier& multiplier) { validate(pass, &multiplier); };
   CHECK_NOTHROW(validate(pass));
-  CHECK_NOTHROW(validate(pass, {Symbol::kReal, nullptr, {1, 64, 2, 2}, 3}));
-  CHECK_THROWS(validate(pass, {Symbol::kReal, nullptr, {1, 63, 2, 3}, 3}));
-  CHECK_THROWS(validate(pass, {Symbol::kReal, nullptr, {1, 64, 1, 4}, 4}));
+  CHECK_NOTHROW(fuse({Symbol::kReal, nullptr, {1, 64, 2, 2}, 3}));
+  CHECK_THROWS(fuse({Symbol::kReal, nullptr, {1, 63, 2, 3}, 3}));
+  CHECK_THROWS(fuse({Symbol::kReal, nullptr, {1, 64, 1, 4}, 4}));
   pass.out = {3, 21};
   CHECK_THROWS(validate(pass));
-  CHECK_THROWS(validate({Kind::kComplex, -1, 2, 65, 1, {1, 65}, {1, 65}}));
+  CHECK_THROWS(validate({Kind::kComplex, -1, 2, 0, 1, {1, 1}, {1, 1}}));
   CHECK_NOTHROW(validate({Kind::kRealToHalf, -1, 2, 64, 1, {1, 64}, {2, 17}}));
   CHECK_THROWS(validate({Kind::kRealToHalf, -1, 2, 64, 1, {1, 64}, {2, 16}}));
   CHECK_THROWS(validate({Kind::kHalfToReal, 1, 2, 64, 2, {1, 33}, {1, 64}}));

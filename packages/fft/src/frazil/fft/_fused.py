@@ -11,7 +11,7 @@ import numpy as np
 from jax.interpreters import ad, batching
 
 from ._layout import resize
-from ._stage import Stage, define, flat, into_outer
+from ._stage import Stage, define, has_kernel, into_outer, run_kernel
 
 
 def fused(x: jax.Array, values: jax.Array, stage: Stage, reciprocal: bool) -> jax.Array:
@@ -47,22 +47,9 @@ def _apart(x: jax.Array, values: jax.Array, *, stage: Stage, reciprocal: bool) -
 def _lower(
     x: jax.Array, values: jax.Array, *, stage: Stage, reciprocal: bool, platform: str
 ) -> jax.Array:
-    if platform != "cuda" or x.size == 0:
-        return _apart(x, values, stage=stage, reciprocal=reciprocal)
-    call = jax.ffi.ffi_call(
-        "frazil_fft_fused",
-        jax.ShapeDtypeStruct(flat(x.shape), x.dtype),
-        input_output_aliases={0: 0},
-    )
-    return call(
-        x.reshape(flat(x.shape)),
-        values.reshape(*values.shape[:2], -1, values.shape[-1]),
-        length=np.int64(stage.lengths[0]),
-        sign=np.int64(stage.sign),
-        scale=np.float64(stage.scale),
-        pitch=np.int64(x.shape[-1]),
-        reciprocal=np.bool_(reciprocal),
-    ).reshape(x.shape)
+    if x.size > 0 and has_kernel(stage, platform):
+        return run_kernel(x, stage, values, reciprocal=reciprocal)
+    return _apart(x, values, stage=stage, reciprocal=reciprocal)
 
 
 def _transpose(cotangent: Any, x: Any, values: Any, *, stage: Stage, reciprocal: bool) -> Any:

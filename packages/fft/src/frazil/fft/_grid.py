@@ -65,7 +65,7 @@ class Grid:
     @property
     def backend(self) -> str:
         """The back end in use; never "auto"."""
-        return self._layout.backend
+        return self._layout.backend.name
 
     def __repr__(self) -> str:
         return (

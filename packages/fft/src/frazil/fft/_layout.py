@@ -9,6 +9,7 @@ import jax
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from . import _native
+from ._backend import Backend
 
 Shape = tuple[int, ...]
 Names = tuple[str, ...]  # The mesh axes that cut one array axis.
@@ -37,7 +38,7 @@ class Layout:
     shape: Shape
     mesh: Mesh | AbstractMesh | None
     cuts: Spec
-    backend: str
+    backend: Backend
 
     @property
     def rank(self) -> int:
@@ -70,18 +71,26 @@ class Layout:
     def sharding(self, spec: Spec) -> NamedSharding | None:
         return None if self.mesh is None else NamedSharding(self.mesh, partition_of(spec))
 
+    def _traced_mesh(self) -> Mesh | AbstractMesh:
+        """The mesh with the axis types now in force, which `jax.sharding.auto_axes` changes."""
+        assert self.mesh is not None
+        context = jax.sharding.get_abstract_mesh()
+        retyped = context.shape == self.mesh.shape and context.axis_types != self.mesh.axis_types
+        return context if retyped else self.mesh
+
     def constrain(self, x: Any, spec: Spec) -> jax.Array:
         """Shards a traced array. Explicit mesh axes are set by type, and auto ones by request."""
         if self.mesh is None:
             return x
-        types = dict(zip(self.mesh.axis_names, self.mesh.axis_types, strict=True))
+        mesh = self._traced_mesh()
+        types = dict(zip(mesh.axis_names, mesh.axis_types, strict=True))
         for kind, apply in (
             (AxisType.Explicit, jax.sharding.reshard),
             (AxisType.Auto, jax.lax.with_sharding_constraint),
         ):
             if kind in types.values():
                 own = tuple(tuple(n for n in names if types[n] == kind) for names in spec)
-                x = apply(x, self.sharding(own))
+                x = apply(x, NamedSharding(mesh, partition_of(own)))
         return x
 
     def per_shard(
@@ -90,13 +99,14 @@ class Layout:
         """Runs `body` on each device's shards of the operands."""
         if self.mesh is None:
             return body(*(x for x, _ in operands))
+        mesh = self._traced_mesh()
         mapped = jax.shard_map(
             body,
-            mesh=self.mesh,
+            mesh=mesh,
             in_specs=tuple(partition_of(spec) for _, spec in operands),
             out_specs=partition_of(out),
         )
-        if self.mesh.are_all_axes_auto:
+        if mesh.are_all_axes_auto:
             return mapped(*(x for x, _ in operands))
         return mapped(*(self.constrain(x, spec) for x, spec in operands))
 

@@ -1,6 +1,7 @@
 """Padding and sharding on the way in, and cropping on the way out."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,7 +79,8 @@ def reshape(x: jax.Array, layout: Layout, lengths: Shape, spec: Spec) -> jax.Arr
             s if old == new else () for s, old, new in zip(spec, x.shape, shape, strict=True)
         )
         x = resize(layout.constrain(x, kept), lengths)
-    return layout.constrain(x, spec)
+    # Unlike a constraint, shard_map tells jit which devices to use when no argument does.
+    return layout.per_shard(lambda shard: shard, spec, (x, spec))
 
 
 def from_array(x: Any, layout: Layout, lengths: Shape, spec: Spec) -> jax.Array:
@@ -115,7 +117,7 @@ def crop(x: Any, layout: Layout, half: bool) -> jax.Array:
         return jnp.asarray(x)
     if isinstance(sharding, NamedSharding) and any(spec := spec_of(sharding.spec, x.ndim)):
         kept = tuple(s if a == b else () for s, a, b in zip(spec, x.shape, shape, strict=True))
-        return reshape(x, Layout(layout.shape, sharding.mesh, (), "xla"), logical, kept)
+        return reshape(x, replace(layout, mesh=sharding.mesh), logical, kept)
     return resize(jnp.asarray(x), logical)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from . import _native
 from ._fused import fused, inverse_squares
 from ._layout import Layout, Shape, Spec
-from ._stage import Side, Stage
+from ._stage import KERNELS, Engine, Side, Stage
 
 # Rows of a filter's private half spectrum start on multiples of this many cells, so that the
 # strided passes touch whole memory sectors. Short rows are not worth the padding.
@@ -22,15 +22,15 @@ _ROW_ALIGNMENT, _MIN_ALIGNED_ROW = 8, 128
 def stages(layout: Layout, real: bool, align: bool = False) -> list[Stage]:
     """The unscaled forward stages, from the last axis to the first."""
 
-    def engine(axis: int) -> Literal["xla", "cufft", "kernel"]:
-        if layout.backend == "xla":
-            return "xla"
+    def engine(axis: int) -> Engine:
+        if layout.backend.name == "xla":
+            return "cpu" if layout.backend.on_cpu else "xla"
         ours = _native.has_kernel(layout.shape[axis], real and axis == layout.last)
-        return "kernel" if ours else "cufft"
+        return "cuda" if ours else "cufft"
 
     # A library does best with all the trailing axes that need no exchange at once.
     first = layout.last
-    while first > 0 and layout.processes[first - 1] == 1 and engine(first - 1) != "kernel":
+    while first > 0 and layout.processes[first - 1] == 1 and engine(first - 1) not in KERNELS:
         first -= 1
 
     result = []
@@ -46,7 +46,7 @@ def stages(layout: Layout, real: bool, align: bool = False) -> list[Stage]:
         result.append(Stage(kind, lengths, -1, source, target, engine(axis)))
 
     row = result[0].target.block
-    ours = all(stage.engine == "kernel" for stage in result)
+    ours = all(stage.engine in KERNELS for stage in result)
     if align and ours and layout.processes == (1, 1) and row >= _MIN_ALIGNED_ROW:
         result[0] = replace(result[0], target=Side(1, row + -row % _ROW_ALIGNMENT))
     return result
@@ -64,7 +64,7 @@ def _with_scale(steps: list[Stage], scale: float) -> list[Stage]:
     """Leaves the whole scale to a stage that makes a pass of its own in any case."""
     scale /= math.prod(stage.scale for stage in steps)
     carrier = max(
-        steps, key=lambda s: (s.engine == "kernel", s.kind == "to_real" or s.target.parts > 1)
+        steps, key=lambda s: (s.engine in KERNELS, s.kind == "to_real" or s.target.parts > 1)
     )
     return [replace(s, scale=s.scale * scale) if s is carrier else s for s in steps]
 
@@ -139,7 +139,7 @@ def _convolve(
     outer = math.prod(batch)
 
     x = _descend(x, layout, steps)
-    if steps[-1].engine == "kernel":
+    if steps[-1].engine in KERNELS:
         parts, others = x.shape[0], x.shape[2:]
         x = jnp.broadcast_to(x.reshape(parts, *own, *others), (parts, *batch, *others))
         modes = values.shape[len(batch) :]

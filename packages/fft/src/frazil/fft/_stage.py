@@ -10,10 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
-from ._layout import Shape, resize
+from ._layout import Shape, resize, spec_of
 
 Kind = Literal["complex", "to_half", "to_real"]
+# A library, or our kernels for the platform so named. Compiled for any other platform than was
+# expected, a stage is done by our CPU kernels where they can, and else by XLA.
+Engine = Literal["xla", "cufft", "cpu", "cuda"]
+KERNELS = ("cpu", "cuda")
+
 _REVERSE: dict[Kind, Kind] = {"complex": "complex", "to_half": "to_real", "to_real": "to_half"}
 
 # cuFFT takes a strided axis one outer slice at a time, so many small slices are turned instead.
@@ -42,7 +48,7 @@ class Stage:
     sign: int
     source: Side
     target: Side
-    engine: Literal["xla", "cufft", "kernel"]
+    engine: Engine
     scale: float = 1.0
     edge: float = 1.0
 
@@ -77,20 +83,23 @@ def _scaled(x: jax.Array, stage: Stage, factor: float) -> jax.Array:
     return x if math.isclose(factor, 1, rel_tol=1e-15) else x * factor
 
 
-def _xla_fft(x: jax.Array, stage: Stage, platform: str) -> jax.Array:
+def _xla_fft(x: jax.Array, stage: Stage) -> jax.Array:
     fft, types, lengths = jax.lax.fft, jax.lax.FftType, stage.lengths
     if stage.kind == "complex":
         return fft(x, types.FFT if stage.sign < 0 else types.IFFT, lengths)
     if stage.kind == "to_half":
         return fft(x, types.RFFT, lengths)
-    if platform == "cpu":
-        return fft(x, types.IRFFT, lengths)
-    # Elsewhere XLA's result is undefined unless the input is Hermitian; NumPy's is not.
+    # On a GPU, XLA's result is undefined unless the input is Hermitian; NumPy's is not.
     if len(lengths) > 1:
         x = jnp.fft.ifftn(x, axes=range(-len(lengths), -1))
     mode = jax.lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
     x = jnp.where((mode == 0) | (2 * mode == lengths[-1]), x.real.astype(x.dtype), x)
     return fft(x, types.IRFFT, lengths[-1:])
+
+
+def _library_sign(stage: Stage) -> int:
+    """Libraries fix the sign of real transforms; conjugating the spectrum gives the other."""
+    return {"complex": stage.sign, "to_half": -1, "to_real": 1}[stage.kind]
 
 
 def _cufft(x: jax.Array, stage: Stage) -> jax.Array:
@@ -104,20 +113,19 @@ def _cufft(x: jax.Array, stage: Stage) -> jax.Array:
     elif stage.kind == "complex" and stage.source.private:
         aliases = {0: 0}
     call = jax.ffi.ffi_call("frazil_fft_cufft", results, input_output_aliases=aliases)
-    return call(x, sign=np.int64(stage.sign))[0]
+    return call(x, sign=np.int64(_library_sign(stage)))[0]
 
 
 def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
     """A library's plain FFT, between one fused pass that unpacks and one that packs."""
     result, rank = stage.result(x), len(stage.lengths)
-    native = platform == "cuda" and stage.engine != "xla" and 1 not in stage.lengths
+    native = platform == "cuda" and stage.engine == "cufft" and 1 not in stage.lengths
     outer, inner = x.shape[1], math.prod(x.shape[2 + rank :])
     x = jnp.moveaxis(x, 0, 1).reshape(outer, -1, *x.shape[3 : 2 + rank], inner)
     x = resize(x, (*stage.extents(stage.kind == "to_real"), inner))
 
-    # Libraries fix the sign of real transforms; a conjugation of the spectrum gives the other.
-    conjugate = stage.sign != {"complex": stage.sign, "to_half": -1, "to_real": 1}[stage.kind]
-    divides = not native and (stage.sign > 0) != conjugate
+    conjugate = stage.sign != _library_sign(stage)
+    divides = not native and _library_sign(stage) > 0
     factor = stage.scale * (math.prod(stage.lengths) if divides else 1)
 
     def adjust(spectrum: jax.Array) -> jax.Array:
@@ -133,7 +141,7 @@ def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
             x = _cufft(x.reshape(outer * inner, *x.shape[2:], 1), stage)
             x = x.reshape(outer, inner, *x.shape[1:-1])
         else:
-            x = _xla_fft(x, stage, platform)
+            x = _xla_fft(x, stage)
         x = jnp.moveaxis(x if stage.kind == "to_real" else adjust(x), 1, -1)
 
     parts, block, _ = stage.target
@@ -141,17 +149,19 @@ def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
     return jnp.moveaxis(x.reshape(outer, parts, block, -1), 1, 0).reshape(result.shape)
 
 
-def flat(shape: Shape) -> Shape:
-    """The (parts, outer, block, inner) that our kernels see."""
-    return (*shape[:3], math.prod(shape[3:]))
+def has_kernel(stage: Stage, platform: str) -> bool:
+    return platform == stage.engine or (platform == "cpu" and len(stage.lengths) == 1)
 
 
-def lower(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
-    result = stage.result(x)
-    if x.size == 0:
-        return jnp.zeros(result.shape, result.dtype)
-    if platform != "cuda" or stage.engine != "kernel":
-        return _library(x, stage=stage, platform=platform)
+def run_kernel(
+    x: jax.Array, stage: Stage, *values: jax.Array, reciprocal: bool = False
+) -> jax.Array:
+    """One pass of ours. With a multiplier it goes there and back, and so keeps the shape."""
+
+    def flat(shape: Shape) -> Shape:
+        return (*shape[:3], math.prod(shape[3:]))
+
+    result = x if values else stage.result(x)
     in_place = stage.source.private and (result.shape, result.dtype) == (x.shape, x.dtype)
     call = jax.ffi.ffi_call(
         "frazil_fft_pass",
@@ -160,11 +170,22 @@ def lower(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
     )
     return call(
         x.reshape(flat(x.shape)),
+        *(v.reshape(*v.shape[:2], -1, v.shape[-1]) for v in values),
         length=np.int64(stage.lengths[0]),
         sign=np.int64(stage.sign),
         scale=np.float64(stage.scale),
         edge=np.float64(stage.edge),
+        pitch=np.int64(x.shape[-1]),
+        reciprocal=np.bool_(reciprocal),
     ).reshape(result.shape)
+
+
+def _lower(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
+    if x.size == 0:
+        return jnp.zeros_like(stage.result(x))
+    if has_kernel(stage, platform):
+        return run_kernel(x, stage)
+    return _library(x, stage=stage, platform=platform)
 
 
 def define(name: str, abstract: Any, lowering: Any) -> Primitive:
@@ -173,9 +194,31 @@ def define(name: str, abstract: Any, lowering: Any) -> Primitive:
     primitive.def_abstract_eval(abstract)
     primitive.def_impl(lambda *operands, **params: _eager(primitive, params)(*operands))
     for platform in ("cpu", "cuda", None):
-        rule = mlir.lower_fun(partial(lowering, platform=platform), multiple_results=False)
+        rule = mlir.lower_fun(
+            partial(_per_member, lowering, platform=platform), multiple_results=False
+        )
         mlir.register_lowering(primitive, rule, platform=platform)
     return primitive
+
+
+def _per_member(lowering: Any, x: jax.Array, *values: jax.Array, **params: Any) -> jax.Array:
+    """Under vmap, an explicit mesh axis may still cut the outer axis: each device takes its part."""
+    sharding = jax.typeof(x).sharding
+    names = spec_of(sharding.spec, x.ndim)[1]
+    if not names:
+        return lowering(x, *values, **params)
+    specs = [
+        PartitionSpec(None, names),
+        *(PartitionSpec(names if len(v) > 1 else None) for v in values),
+    ]
+    operands = map(jax.sharding.reshard, (x, *values), (sharding.update(spec=s) for s in specs))
+    return jax.shard_map(
+        partial(lowering, **params),
+        mesh=sharding.mesh,
+        in_specs=tuple(specs),
+        out_specs=specs[0],
+        axis_names=set(names),
+    )(*operands)
 
 
 def _eager(primitive: Primitive, params: dict[str, Any]) -> Any:
@@ -202,6 +245,6 @@ def _batch(operands: Any, axes: Any, *, stage: Stage) -> tuple[jax.Array, int]:
     return y.reshape(y.shape[0], size, outer, *y.shape[2:]), 1
 
 
-_stage_p = define("frazil_fft_stage", _abstract, lower)
+_stage_p = define("frazil_fft_stage", _abstract, _lower)
 ad.deflinear2(_stage_p, lambda cotangent, _, *, stage: [stage.transposed()(cotangent)])
 batching.primitive_batchers[_stage_p] = _batch

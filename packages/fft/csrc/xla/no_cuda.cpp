@@ -1,0 +1,3 @@
+#include "xla/handlers.h"
+
+frazil::fft::Handlers frazil::fft::cuda_handlers() { return {}; }

@@ -1,0 +1,91 @@
+"""One of test_processes.py's four ranks: rank.py PLATFORM PORT RANK BACKEND."""
+
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from frazil.fft import Grid, autotune
+
+platform, port, rank, backend = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4]
+jax.config.update("jax_platforms", platform)
+jax.config.update("jax_cpu_collectives_implementation", "gloo")
+address = f"127.0.0.1:{port}"
+jax.distributed.initialize(
+    address,
+    4,
+    rank,
+    [0],
+    "deactivate",
+    initialization_timeout=120,
+    coordinator_bind_address=address,
+)
+report = {"errors": {}}
+
+
+def compare(name, grid, result, expected):
+    """Each rank checks its own shards."""
+    pieces = [(values - expected[index]).ravel() for index, values in grid.crop_shards(result)]
+    error = np.sqrt(np.mean(np.abs(np.concatenate(pieces)) ** 2) / np.mean(np.abs(expected) ** 2))
+    report["errors"][f"{name} {grid.shape}"] = float(error)
+
+
+def check(processes, shape):
+    mesh = jax.make_mesh(processes, ("x", "y"), (jax.sharding.AxisType.Explicit,) * 2)
+    grid = Grid(shape, NamedSharding(mesh, P("x", "y")), backend=backend)
+    report["backend"] = grid.backend
+    whole = np.random.default_rng(0).standard_normal(shape, np.float32)
+    asked = []
+    x = grid.put(lambda index: asked.append(index) or whole[index])
+    assert len(asked) == 1
+    assert not x.is_fully_addressable
+
+    @jax.jit
+    def run(x):
+        kx, ky, kz = grid.wavenumbers(real=True)
+        blur = jnp.exp(-0.1 * (kx**2 + ky**2 + kz**2))
+        gradient = jax.grad(lambda x: jnp.sum(grid.filter(x, blur) ** 2) / 2)(x)
+        half = grid.rfft(x)
+        moved = grid.transpose(x, 2, 0)
+        return half, grid.irfft(half), grid.fft(x), grid.solve_poisson(x), gradient, moved
+
+    spectrum = np.fft.rfftn(whole.astype(float))
+    lines = np.fft.fftfreq(shape[0]), np.fft.fftfreq(shape[1]), np.fft.rfftfreq(shape[2])
+    k2 = sum((2 * np.pi * k) ** 2 for k in np.ix_(*lines))
+    expected = {
+        "rfft": spectrum,
+        "irfft": whole,
+        "fft": np.fft.fftn(whole.astype(float)),
+        "poisson": np.fft.irfftn(spectrum / np.where(k2 > 0, -k2, np.inf), shape, (0, 1, 2)),
+        "gradient": np.fft.irfftn(spectrum * np.exp(-0.2 * k2), shape, (0, 1, 2)),
+        "transpose": whole,
+    }
+    for (name, truth), result in zip(expected.items(), run(x), strict=True):
+        compare(name, grid, result, truth)
+
+    if grid.padded_shape == shape:
+        # Folding what was added counts each cell once for every shard that holds a copy.
+        widths, periodic = (2, 1, 0), (True, False, True)
+        rows, columns = (np.arange(n) % (n // p) for n, p in zip(shape, processes, strict=False))
+        across = 1 + (columns == 0) + (columns == columns.max())
+        across[[0, -1]] = 1
+        copies = np.outer(1 + (rows < 2) + (rows > rows.max() - 2), across)[..., None]
+        haloed = grid.add_halos(x, widths, periodic)
+        compare("halos", grid, grid.fold_halos(haloed, widths, periodic), whole * copies)
+        gradient = jax.jit(
+            jax.grad(lambda x: jnp.sum(grid.add_halos(x, widths, periodic) ** 2) / 2)
+        )
+        compare("halo gradient", grid, gradient(x), whole * copies)
+
+
+check((2, 2), (32, 64, 64))
+check((2, 2), (9, 11, 13))
+check((4, 1), (32, 10, 12))
+best, seconds = autotune((16, 16, 16), "float32", backend=backend, repeats=2)
+report["tuned"] = [best.sharding.mesh.devices.shape, sorted(seconds.items())]
+print("report", json.dumps(report), flush=True)
+jax.distributed.shutdown()

@@ -1,0 +1,95 @@
+"""Each message gives what was expected and what was received."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from frazil.fft import Grid, _native, autotune, compat, plan
+from frazil.fft._common import loader
+
+X = np.ones((8, 8, 6))
+
+
+def on(grid, *spec):
+    return NamedSharding(grid.sharding.mesh, P(*spec))
+
+
+CASES = [
+    (lambda g: Grid((8,)), "2 or 3 axes", "(8,)"),
+    (lambda g: Grid(8), "2 or 3 axes", "8"),
+    (lambda g: Grid((8, 0)), "from 1", "0"),
+    (lambda g: Grid((8, 2.5)), "an integer", "2.5"),
+    (lambda g: Grid((2**30,) * 3), "2^56", "(1073741824,"),
+    (lambda g: Grid((8, 8), spacing=(1, 2, 3)), "one spacing or 2", "(1, 2, 3)"),
+    (lambda g: Grid((8, 8), spacing=float("nan")), "positive", "nan"),
+    (lambda g: Grid((8, 8), spacing="1"), "positive", "'1'"),
+    (lambda g: Grid((8, 8), backend="fftw"), "'cufft'", "'fftw'"),
+    (lambda g: Grid((8, 8), P("x")), "NamedSharding", "('x',)"),
+    (lambda g: Grid((8, 8), g.sharding), "first 1", "('x', 'y'"),
+    (lambda g: Grid(X.shape, on(g, "x", None, "y")), "first 2", "('x', None, 'y')"),
+    (lambda g: Grid(X.shape, on(g, ("y", "x"))), "('x', 'y')", "('y', 'x')"),
+    (lambda g: g.put(X[:7]), "(8, 8, 6)", "(7, 8, 6)"),
+    (lambda g: g.put(lambda index: X), "(4, 2, 6)", "(8, 8, 6)"),
+    (lambda g: g.put(lambda i: X[i].astype("f4" if i[0].start else "f8")), "float64", "float32"),
+    (lambda g: g.crop(X[0]), "(8, 8, 6)", "(8, 6)"),
+    (lambda g: Grid((8, 8, 4), g.sharding).crop(X[..., :4]), "real=True", "None"),
+    (lambda g: g.fft(X[0]), "(8, 8, 6)", "(8, 6)"),
+    (lambda g: g.fft("field.npy"), "numbers", "str"),
+    (lambda g: g.ifft(X), "(8, 8, 8)", "(8, 8, 6)"),
+    (lambda g: g.irfft(X), "(8, 8, 4)", "(8, 8, 6)"),
+    (lambda g: g.rfft(X + 0j), "float64", "complex128"),
+    (lambda g: g.fft(X.astype(jnp.bfloat16)), "float32", "bfloat16"),
+    (lambda g: g.solve_poisson(X + 0j), "float64", "complex128"),
+    (lambda g: g.fft(X, norm="unit"), "'ortho'", "'unit'"),
+    (lambda g: g.filter(X, X), "(8, 8, 4)", "(8, 8, 6)"),
+    (lambda g: g.filter(np.ones((2, 8, 8, 6)), np.ones((3, 1, 1, 1))), "(2, 8,", "(3, 1, 1, 1)"),
+    (lambda g: g.filter(X, np.exp), "numbers", "ufunc"),
+    (lambda g: g.fft(jax.device_put(X, on(g, "y", "x"))), "('x', 'y', None)", "('y', 'x'"),
+    (lambda g: jax.jit(g.fft)(jax.device_put(X, on(g, "y"))), "('x', 'y', None)", "('y',"),
+    (lambda g: Grid(X.shape).fft(g.put(X)), "(None, None, None)", "('x', 'y'"),
+    (lambda g: g.transpose(X, 2, 3), "from -3 to 2", "3"),
+    (lambda g: g.add_halos(X, 3), "at most 2 on axis 1", "3"),
+    (lambda g: g.add_halos(X, -1), "at least 0", "-1"),
+    (lambda g: g.add_halos(X, (1, 1)), "one width or 3", "(1, 1)"),
+    (lambda g: g.add_halos(X, 1, "no"), "True or False", "'no'"),
+    (lambda g: Grid((7, 8, 6), g.sharding).add_halos(X, 1), "width of 0 on axis 0", "1"),
+    (lambda g: g.fold_halos(X, 1), "(12, 16, 8)", "(8, 8, 6)"),
+    (lambda g: plan(X.shape, "int32", 4), "float32", "'int32'"),
+    (lambda g: plan(X.shape, "float32", 10**12), "to 1048576", "1000000000000"),
+    (lambda g: autotune(X.shape, "float32", 4), "list of devices", "4"),
+    (lambda g: autotune(X.shape, "float32", memory_limit=5), "at least", "5"),
+    (lambda g: compat.pfft3d(g.put(X)), "(8, 8, 8)", "(8, 8, 6)"),
+    (lambda g: compat.halo_exchange(g.put(X), (1, 1)), "at most 0 on axis 1", "1"),
+    (lambda g: compat.fftfreq3d(X), "complex", "float64"),
+]
+
+
+@pytest.mark.parametrize(("call", "expected", "received"), CASES)
+def test_message(make_grid, call, expected, received):
+    pattern = rf"^\w+: .*expected .*{re.escape(expected)}.* got .*{re.escape(received)}"
+    with pytest.raises(ValueError, match=pattern):
+        call(make_grid(X.shape, "pencil"))
+
+
+def test_a_field_from_another_mesh(make_grid):
+    field = make_grid(X.shape, "slab").put(X)
+    with pytest.raises(ValueError, match=r"'y': 2.*got.*'x': 4"):
+        make_grid(X.shape, "pencil-auto").fft(field)
+
+
+def test_cufft_is_never_replaced_silently(sharding):
+    reason = "cannot use a GPU" if loader.gpu_problem(_native) else "expected CUDA devices"
+    with pytest.raises(RuntimeError, match=reason):
+        Grid(X.shape, sharding("pencil"), backend="cufft")
+    assert Grid(X.shape, sharding("pencil")).backend == "xla"
+
+
+def test_equal_grids_share_compiled_code(sharding):
+    grid = Grid(X.shape, sharding("slab"))
+    assert {grid: 1}[Grid(list(X.shape), on(grid, "x", None), spacing=[1, 1, 1])] == 1
+    assert grid != Grid(X.shape, sharding("slab"), spacing=2)

@@ -1,0 +1,114 @@
+"""What compiled programs send and hold, and the planner's account of it."""
+
+import math
+import re
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from frazil.fft import Grid, autotune, plan
+
+COLLECTIVE = re.compile(
+    r"= (.+?) (all-to-all|all-gather|all-reduce|reduce-scatter|collective-permute)(?:-start)?\("
+)
+
+
+def compiled(function, *args):
+    return jax.jit(function).lower(*args).compile()
+
+
+def collectives(function, *args):
+    return Counter(name for _, name in COLLECTIVE.findall(compiled(function, *args).as_text()))
+
+
+def exchanged_bytes(program):
+    """The size of each all-to-all's result."""
+    return [
+        sum(
+            int(bits) // 8 * math.prod(map(int, lengths.split(",")))
+            for bits, lengths in re.findall(r"[cf](\d+)\[([\d,]+)\]", shapes)
+        )
+        for shapes, _ in COLLECTIVE.findall(program.as_text())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mesh", "count"),
+    [("slab", 1), ("slab-y", 1), ("pencil/staged", 2), ("pencil-auto", 2), ("batched", 2)],
+)
+def test_transforms_only_transpose(make_grid, mesh, count):
+    grid = make_grid((32, 7, 10), mesh)
+    x = grid.put(np.ones((2, *grid.shape)))
+
+    def smooth(x):
+        kx, ky, kz = grid.wavenumbers(real=True)
+        return grid.filter(x, jnp.exp(-(kx**2) - ky**2 - kz**2))
+
+    assert collectives(grid.fft, x) == {"all-to-all": count}
+    assert collectives(grid.irfft, grid.rfft(x)) == {"all-to-all": count}
+    assert collectives(lambda x: grid.transpose(x, 2, 0), x) == {"all-to-all": count}
+    assert collectives(smooth, x) == {"all-to-all": 2 * count}
+    gradient = jax.grad(lambda x: jnp.sum(grid.solve_poisson(x) ** 2))
+    assert collectives(gradient, x) == {"all-to-all": 4 * count}
+
+
+@pytest.mark.parametrize(("mesh", "axes"), [("slab-y", 1), ("pencil", 2), ("pencil-auto", 2)])
+def test_halos_take_two_permutes_an_axis(make_grid, mesh, axes):
+    grid = make_grid((8, 8, 4), mesh)
+    x = grid.put(np.ones(grid.shape))
+    y = grid.add_halos(x, 1)
+    assert collectives(lambda x: grid.add_halos(x, 1), x) == {"collective-permute": 2 * axes}
+    assert collectives(lambda y: grid.fold_halos(y, 1), y) == {"collective-permute": 2 * axes}
+    assert not collectives(lambda y: grid.drop_halos(y, 1), y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((32, 48, 64), "float32"), ((21, 30, 17), "complex128"), ((50, 70), "float64")],
+)
+def test_the_plan_matches_compiled_programs(shape, dtype):
+    entries = plan(shape, dtype, 8)
+    assert len(entries) == (4 if len(shape) == 3 else 1)
+    for entry in entries:
+        mesh = Mesh(np.reshape(jax.devices("cpu"), entry.processes), ("x", "y"))
+        grid = Grid(shape, NamedSharding(mesh, P(*"xy"[: len(shape) - 1])))
+        transform = grid.rfft if np.dtype(dtype).kind == "f" else grid.fft
+        program = compiled(transform, grid.put(np.ones(shape, dtype)))
+        memory, sizes = program.memory_analysis(), exchanged_bytes(program)
+        peers = [n for n in reversed(entry.processes) if n > 1]
+        assert entry.all_to_alls == len(sizes)
+        assert entry.sent_bytes == sum(s - s // n for s, n in zip(sizes, peers, strict=True))
+        assert entry.field_bytes == memory.argument_size_in_bytes
+        assert entry.spectrum_bytes == memory.output_size_in_bytes
+        # The CPU's all-to-all also keeps a small table of its pieces.
+        assert entry.scratch_bytes / 3 < memory.temp_size_in_bytes <= entry.scratch_bytes + 1024
+
+
+def test_a_real_transform_moves_about_half(make_grid):
+    grid = make_grid((16, 16, 256), "pencil")
+    x = grid.put(np.ones(grid.shape, np.float32))
+    real, full = (sum(exchanged_bytes(compiled(f, x))) for f in (grid.rfft, grid.fft))
+    assert 0.5 < real / full < 0.52
+
+
+def test_the_documented_plan():
+    entries = {entry.processes: entry for entry in plan((4096,) * 3, "float32", 256)}
+    assert next(iter(entries)) == (256, 1)
+    assert entries[32, 8].field_bytes == 2**30
+    assert entries[32, 8].sent_bytes == 8 * 128 * 512 * 257 * 7 + 8 * 128 * 128 * 257 * 31
+
+
+def test_autotune_returns_the_fastest_grid_that_fits(noise, close):
+    shape, devices = (8, 8, 8), jax.devices("cpu")[:4]
+    entries = plan(shape, "float64", 4)
+    limit = sorted(entry.memory_bytes for entry in entries)[1]
+    grid, seconds = autotune(shape, "float64", devices, memory_limit=limit, repeats=1)
+    assert set(seconds) == {(4, 1), (2, 2)}
+    assert seconds[grid.sharding.mesh.devices.shape] == min(seconds.values()) > 0
+    x = noise(shape)
+    close(grid.rfft(grid.put(x)), np.fft.rfftn(x))
