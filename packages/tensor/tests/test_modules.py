@@ -98,19 +98,35 @@ def test_batch_statistics_are_updated_once_a_call(transform, device, rng):
     np.testing.assert_allclose(norm.running_var, 0.81 + 0.19 * values.var(0, ddof=1), atol=1e-6)
 
 
-def test_a_buffer_rebound_in_forward_is_kept_under_jit():
+def test_a_buffer_is_updated_in_place_under_jit():
     class Counter(nn.Module):
         def __init__(self):
             self.register_buffer("calls", ft.zeros(()))
 
         def forward(self):
-            self.calls = self.calls + 1
+            self.calls += 1
 
     counter, call = Counter(), ft.jit(lambda counter: counter())
     call(counter)
     counter()
     call(counter)
     assert counter.calls == 3
+    with pytest.raises(TypeError, match=r"self.calls.copy_"):
+        ft.jit(lambda counter: setattr(counter, "calls", counter.calls + 1))(counter)
+
+
+def test_integer_inputs_are_not_truncated():
+    x, one = ft.asarray([[3, -4]]), ft.ones(2)
+    for function in (
+        F.normalize,
+        lambda x: F.cosine_similarity(x, abs(x)),
+        lambda x: F.local_response_norm(x, 2, 1.0),
+        lambda x: F.batch_norm(x, one, 3 * one),
+        lambda x: F.prelu(x, 0.3 * one),
+        lambda x: F.hardtanh(x, -0.5, 0.5),
+        F.leaky_relu,
+    ):
+        np.testing.assert_array_equal(function(x), function(x.astype(ft.float32)))
 
 
 @pytest.mark.parametrize(

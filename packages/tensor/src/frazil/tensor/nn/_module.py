@@ -56,10 +56,11 @@ class Module(Stateful):
                     f"{type(self).__name__}.{name} is a parameter: assign an nn.Parameter, "
                     "or overwrite its values with .copy_()"
                 )
-            if _native.is_tracing():
-                # Transforms write back tensors that were assigned to, not attributes.
-                old._assign(value)
-                return
+            if value is not old and _native.is_tracing():
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is replaced inside a transform, where the "
+                    f"change would be lost; write self.{name}.copy_(value) or update it in place"
+                )
         super().__setattr__(name, value)
 
     def _register(self, op: str, name: str, value: Any, kind: type) -> None:

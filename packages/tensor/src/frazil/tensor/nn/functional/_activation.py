@@ -46,7 +46,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"prelu: got {weight.size} slopes for the {channels} channels of shape {input.shape}"
         )
     slope = weight.reshape((weight.size,) + (1,) * (input.ndim - 2) if input.ndim else ())
-    return E.where(input > 0, input, (input * slope).astype(input.dtype))
+    return E.where(input > 0, input, (input * slope).astype(inexact(input).dtype))
 
 
 def hardtanh(

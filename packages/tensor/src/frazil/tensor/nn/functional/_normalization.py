@@ -5,7 +5,7 @@ import math
 from ... import _elementwise as E
 from ... import _native
 from ..._arguments import as_ints, replaced
-from ..._dtypes import finfo, result_type, widen
+from ..._dtypes import finfo, inexact, result_type, widen
 from ..._manipulation import broadcast_arrays
 from ..._native import Tensor
 from ..._state import settle
@@ -58,8 +58,10 @@ def batch_norm(
                 "batch_norm: without training=True it needs running_mean and running_var"
             )
         scale = E.rsqrt(widen(E.stop_gradient(variance)) + eps)
-        y = (widen(input) - E.stop_gradient(mean)) * (scale if weight is None else scale * weight)
-        return (y if bias is None else y + bias).astype(input.dtype)
+        y = (widen(inexact(input)) - E.stop_gradient(mean)) * (
+            scale if weight is None else scale * weight
+        )
+        return (y if bias is None else y + bias).astype(inexact(input).dtype)
 
     count = math.prod(replaced(input.shape, 1))
     if count == 1:
@@ -118,7 +120,7 @@ def rms_norm(
         normalized_shape,
         weight,
         None,
-        finfo(widen(input)).eps if eps is None else eps,
+        finfo(widen(inexact(input))).eps if eps is None else eps,
     )
 
 
@@ -150,17 +152,17 @@ def local_response_norm(
     _channels("local_response_norm", input)
     if size < 1:
         raise ValueError(f"local_response_norm: size must be positive, got {size}")
-    x, rest = widen(input).swapaxes(1, -1), [0] * (input.ndim - 1)
+    x, rest = widen(inexact(input)).swapaxes(1, -1), [0] * (input.ndim - 1)
     squares = _native.pad(x * x, [*rest, size // 2], [*rest, (size - 1) // 2], 0)
     means = _native.windows(squares, [size], [1], [1]).mean(axis=-1)
-    return (x * (k + alpha * means) ** -beta).swapaxes(1, -1).astype(input.dtype)
+    return (x * (k + alpha * means) ** -beta).swapaxes(1, -1).astype(inexact(input).dtype)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Divides each vector along an axis by its p-norm, or by eps if that is larger."""
     if not p > 0:
         raise ValueError(f"normalize: p must be positive, got {p}")
-    x = widen(input)
+    x = widen(inexact(input))
     if p == math.inf:
         norm = abs(x).max(axis=dim, keepdims=True)
     else:
@@ -168,10 +170,10 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
         # The root has no derivative at zero, where eps takes over anyway.
         safe = E.where(total == 0, 1.0, total)
         norm = E.where(total == 0, 0.0, E.sqrt(safe) if p == 2 else safe ** (1 / p))
-    return (x / E.clip(norm, eps)).astype(input.dtype)
+    return (x / E.clip(norm, eps)).astype(inexact(input).dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis."""
     a, b = (normalize(widen(x), 2, dim, eps) for x in broadcast_arrays(x1, x2))
-    return (a * b).sum(axis=dim).astype(result_type(x1, x2))
+    return (a * b).sum(axis=dim).astype(result_type(x1, x2, 1.0))
