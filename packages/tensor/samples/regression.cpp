@@ -25,7 +25,8 @@ Array loss(const Arrays& weights) {
 }  // namespace
 
 int main() {
-  const Arrays initial{full({{kHidden, 1}}, 3), 3 * ramp({kHidden}), full({{1, kHidden}}, 0)};
+  const Arrays initial{full({{kHidden, 1}, DType::Float32, {}}, 3), 3 * ramp({kHidden}),
+                       full({{1, kHidden}, DType::Float32, {}}, 0)};
   evaluate(initial);
 
   Arrays weights;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "bindings/handle.h"
+#include "cpu/memory.h"
 
 namespace frazil::tensor {
 namespace {
@@ -157,6 +158,7 @@ void bind_tensor(nb::module_& module) {
     read_into(x, host.buffer.buf);
   });
   module.def("item", &item);
+  module.def("reset_cpu_peak_memory", &cpu::reset_peak_memory);
   module.def("evaluate", [](const Arrays& arrays) {
     Arrays concrete;
     for (const Array& array : arrays) {

@@ -158,7 +158,7 @@ Arrays with_custom_vjp(const Arrays& variables, const Arrays& outputs, const Arr
     for (const Array& variable : variables) {
       if (variable.node().get() == &node) return false;
     }
-    return node.id >= since && node.primitive;
+    return node.id >= since && node.primitive && !is_stop_gradient(node);
   };
   const Subgraph body(collect(outputs, inside), outputs, used);
   inputs.insert(inputs.end(), used.begin(), used.end());

@@ -1,6 +1,7 @@
 #include "core/graph/transforms.h"
 
 #include <algorithm>
+#include <queue>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -49,18 +50,23 @@ const Array& checked(const Node& node, const Array& result, const Spec& expected
 
 }  // namespace
 
+// Always takes the youngest node next. All its users have then been seen, so its repeats come out
+// together, and no set of visited nodes is needed.
 Nodes collect(const Arrays& outputs, const std::function<bool(const Node&)>& enter) {
-  Nodes nodes;
-  std::unordered_set<const Node*> seen;
+  std::priority_queue<std::pair<uint64_t, const Array*>> frontier;
   const auto visit = [&](const Array& array) {
-    const std::shared_ptr<Node>& node = array.node();
-    if (node && enter(*node) && seen.insert(node.get()).second) nodes.push_back(node);
+    if (array && enter(*array.node())) frontier.emplace(array.node()->id, &array);
   };
   for (const Array& output : outputs) visit(output);
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const Array& input : nodes[i]->inputs) visit(input);
+  Nodes nodes;
+  while (!frontier.empty()) {
+    const std::shared_ptr<Node>& node = frontier.top().second->node();
+    frontier.pop();
+    if (!nodes.empty() && nodes.back() == node) continue;
+    nodes.push_back(node);
+    for (const Array& input : node->inputs) visit(input);
   }
-  std::sort(nodes.begin(), nodes.end(), [](const auto& a, const auto& b) { return a->id < b->id; });
+  std::reverse(nodes.begin(), nodes.end());
   return nodes;
 }
 
@@ -118,7 +124,7 @@ Arrays pull_back(const Arrays& variables, const Arrays& outputs, const Arrays& c
   Table table;
   const auto accumulate = [&](const Array& array, const Array& cotangent) {
     Array& total = table[array];
-    total = total ? total + cotangent : cotangent;
+    total = total ? add_sparse(total, cotangent) : cotangent;
   };
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (cotangents[i] && varies(outputs[i])) accumulate(outputs[i], cotangents[i]);

@@ -139,7 +139,9 @@ class CrossEntropy final : public Primitive {
     if (!total) return {};
     Array dx = exp(widened(x) - site.outputs[1] - site.outputs[2]) * total;
     if (g[0]) {
-      const Array hit = equal(iota_along(x.shape(), x.rank() - 1, x.device()), site.inputs[1]);
+      // The loss, which would check the labels, need not be computed for its gradient.
+      const Array labels = wrap_index(site.inputs[1], x.shape(-1));
+      const Array hit = equal(iota_along(x.shape(), x.rank() - 1, x.device()), labels);
       dx = where(hit, dx - g[0], dx);
     }
     return {astype(dx, x.dtype())};

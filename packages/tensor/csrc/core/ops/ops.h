@@ -103,6 +103,8 @@ Array embed(const Array& x, const Shape& starts, const Shape& steps, const Shape
             const Operand& number);
 Array pad(const Array& x, const Shape& before, const Shape& after, const Operand& number);
 Array concatenate(const Arrays& arrays, int axis);
+// total + term, for equal specs. Touches only the slice if `term` is one embedded in zeros.
+Array add_sparse(const Array& total, const Array& term);
 
 void check_slice(const char* op, const Shape& whole, const Shape& starts, const Shape& steps,
                  const Shape& shape);

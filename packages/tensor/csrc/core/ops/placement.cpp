@@ -34,6 +34,13 @@ class Embed final : public Primitive {
                       batch.inputs, spec)};
   }
 
+  bool pads_with_zeros() const {
+    return value_.integer == 0 && value_.real == 0 && value_.imag == 0;
+  }
+  Array added_to(const Array& total, const Array& x) const {
+    return slice_update(total, slice(total, starts_, steps_, x.shape()) + x, starts_, steps_);
+  }
+
  private:
   Shape starts_, steps_;
   Scalar value_;
@@ -193,6 +200,12 @@ Array embed(const Array& x, const Shape& starts, const Shape& steps, const Shape
   check_slice("pad", shape, starts, steps, x.shape());
   return make_node(std::make_shared<Embed>(starts, steps, scalar_as("pad", number, x.dtype())), {x},
                    {shape, x.dtype(), x.device()});
+}
+
+Array add_sparse(const Array& total, const Array& term) {
+  const auto* embedded = dynamic_cast<const Embed*>(term.node()->primitive.get());
+  if (!embedded || !embedded->pads_with_zeros()) return total + term;
+  return embedded->added_to(total, term.node()->inputs[0]);
 }
 
 Array pad(const Array& x, const Shape& before, const Shape& after, const Operand& number) {

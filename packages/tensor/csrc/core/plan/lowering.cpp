@@ -83,6 +83,8 @@ Plan::Plan(const Arrays& inputs, const Arrays& outputs) {
   for (const Array& input : inputs) lowering.add_input(input);
   for (const auto& node : pending(outputs)) lowering.add(node);
   for (const Array& output : outputs) lowering.flat.outputs.push_back(lowering.value_of(output));
+  merge_equal_scalars(lowering.flat);
+  recompute_cheap_values(lowering.flat);
   schedule_ = fuse(std::move(lowering.flat));
 }
 
@@ -111,6 +113,7 @@ Evaluation::Evaluation(const Arrays& targets) {
     lowering.flat.outputs.insert(lowering.flat.outputs.end(), values.begin(), values.end());
     nodes_.push_back(node);
   }
+  recompute_cheap_values(lowering.flat);
   schedule_ = fuse(std::move(lowering.flat));
 }
 

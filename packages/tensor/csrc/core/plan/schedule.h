@@ -70,6 +70,15 @@ struct Schedule {
   Ids outputs;
 };
 
+// Computes equal scalar expressions once, such as an optimiser's factors for each parameter. Arrays
+// are left alone: where their work is repeated, that is to save memory.
+void merge_equal_scalars(Flat& flat);
+
+// Where an elementwise value is used on the far side of a kernel and depends on just one full array
+// that is no wider, computes it again there. An activation then keeps its input for the gradient,
+// and none of its intermediates.
+void recompute_cheap_values(Flat& flat);
+
 // Drops what the outputs do not need, and merges elementwise operations into programs.
 std::shared_ptr<const Schedule> fuse(Flat flat);
 

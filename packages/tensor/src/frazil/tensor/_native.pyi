@@ -1,6 +1,6 @@
 """The C++ core. Private: the package wraps it.
 
-Ops are lazy, but check shapes (ValueError), dtypes (TypeError) and devices (ValueError) when called.
+Ops are lazy, but check shapes and devices (ValueError) and dtypes (TypeError) when called.
 Axes may be negative. Ops with several operands promote them by the array API's table; across kinds
 the higher kind's dtype wins (int64 with float16 is float16), and Python scalars are weak.
 """
@@ -79,6 +79,7 @@ def evaluate(tensors: Sequence[Tensor]) -> None:
     """Computes these together, without waiting for a GPU. Skips those that are `_abstract`."""
 
 def synchronize(device: Device) -> None: ...
+def reset_cpu_peak_memory() -> None: ...
 def is_tracing() -> bool:
     """Whether this thread is inside any transform."""
 

@@ -59,7 +59,7 @@ def register_pytree_node(
     flatten: Callable[[_T], tuple[Iterable[Any], Hashable]],
     unflatten: Callable[[Any, Sequence[Any]], _T],
 ) -> None:
-    """Makes `cls` a container: flatten(x) gives (children, aux), unflatten(aux, children) undoes it.
+    """Makes `cls` a container: flatten(x) gives (children, aux) for unflatten(aux, children).
 
     `aux` must be hashable, since jit's cache is keyed on it.
     """
@@ -137,7 +137,7 @@ def tree_unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
     leaves = list(leaves)
     if len(leaves) != treedef.num_leaves:
         raise ValueError(
-            f"tree_unflatten: {treedef} has {treedef.num_leaves} leaves, but {len(leaves)} were given"
+            f"tree_unflatten: {treedef} has {treedef.num_leaves} leaves, got {len(leaves)}"
         )
     return _build(treedef._root, iter(leaves))
 

@@ -58,8 +58,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
     """Maps `fun` over an axis of its arguments, as one batched computation.
 
     `in_axes` is an axis, None for what is not mapped, or a tuple with an entry for each positional
-    argument; entries may be pytrees that are prefixes of the arguments. Keyword arguments are mapped
-    over their first axis. `out_axes` says in the same way where the results get the mapped axis.
+    argument; entries may be pytrees that are prefixes of the arguments. Keyword arguments are
+    mapped over their first axis. `out_axes` says likewise where the results get the mapped axis.
     """
     prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 

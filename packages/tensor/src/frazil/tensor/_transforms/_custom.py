@@ -75,11 +75,12 @@ class custom_vjp:
                 f"{self._op}: the rules take arguments by position, and {sorted(bound.kwargs)} "
                 "are keyword-only; make them positional"
             )
-        return _native.in_session(lambda session: self._traced(session, bound.args, *self._both()))
+        rules = self._for_this_call(*self._rules)
+        return _native.in_session(lambda session: self._traced(session, bound.args, *rules))
 
-    def _both(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        assert self._rules is not None
-        fwd, bwd = self._rules
+    def _for_this_call(
+        self, fwd: Callable[..., Any], bwd: Callable[..., Any]
+    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
         def forward(*args: Any) -> Any:
             token = _in_forward.set((*_in_forward.get(), self))

@@ -104,6 +104,10 @@ def _value_and_grad(
                     "reduce it with sum or mean, return the rest by has_aux=True, or use jacrev"
                 )
             one = _native.full((), 1, y.dtype, y.device)
+            if not y._abstract:
+                # Ties the value to the gradients: a list of losses that were never computed would
+                # keep a graph alive for each step.
+                one = _native.where(_native.equal(y, y), one, one)
             grads = call.like_inputs(_native.pull_back(call.variables, [y], [one]))
             return y, call.aux, grads[0] if isinstance(argnums, int) else grads
 

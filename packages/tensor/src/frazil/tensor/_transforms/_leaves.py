@@ -33,7 +33,7 @@ def is_array(leaf: Any) -> bool:
 
 
 def as_tensor(op: str, what: str, leaf: Any, like: Tensor | None = None) -> Tensor:
-    """A Python number takes the dtype and device of `like`, and another library's array its device."""
+    """A number takes the dtype and device of `like`, and another library's array its device."""
     if isinstance(leaf, Tensor):
         return leaf
     if like is not None and isinstance(leaf, (int, float, complex)):

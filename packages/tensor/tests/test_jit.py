@@ -1,0 +1,185 @@
+"""jit: what it traces again for, what it reads afresh, and what it writes back."""
+
+import gc
+import math
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import frazil.tensor as ft
+import frazil.tensor.nn.functional as F
+from frazil.tensor import nn, optim
+
+
+def counted(f, **options):
+    traces = []
+
+    def traced(*args, **kwargs):
+        traces.append(None)
+        return f(*args, **kwargs)
+
+    return ft.jit(traced, **options), traces
+
+
+def test_one_trace_for_each_kind_of_call():
+    f, traces = counted(lambda x, k=1: x * k)
+    x = ft.asarray([1, 2])
+    for _ in range(2):
+        assert f(x).tolist() == f(np.array([1, 2])).tolist() == [1, 2]
+        assert f(x[:1]).tolist() == [1]
+        assert f(ft.astype(x, ft.int8)).dtype == ft.int8
+        assert (f(x, 2).dtype, f(x, 2.0).dtype) == (ft.int64, ft.float32)
+        assert [math.copysign(1, f(x, k)[0].item()) for k in (0.0, -0.0)] == [1, -1]
+        assert math.isnan(f(x, float("nan"))[0].item())
+    assert len(traces) == 8
+
+
+def test_static_arguments_are_passed_whole():
+    f = ft.jit(lambda x, n: ft.reshape(x, (n, -1)), static_argnames="n")
+    assert f(ft.ones(6), np.int64(2)).shape == f(ft.ones(6), n=2).shape == (2, 3)
+    with pytest.raises(TypeError, match="holds a set, which is neither"):
+        f(ft.ones(6), {1})
+
+
+def test_closed_over_tensors_are_read_afresh_and_written_back(device):
+    scale, total = ft.ones((), device=device), ft.zeros(2, device=device)
+
+    def add(x):
+        total[...] += x * scale
+
+    f, traces = counted(add)
+    x = ft.asarray([1.0, 2.0], device=device)
+    f(x)
+    scale += 9
+    f(x)
+    assert (total.tolist(), len(traces)) == ([11, 22], 1)
+
+
+@pytest.mark.parametrize("aliased_first", [True, False])
+def test_an_argument_that_is_also_closed_over(aliased_first):
+    def run(wrap):
+        w, other = ft.asarray(1.0), ft.asarray(10.0)
+
+        def f(x, y):
+            x += 1
+            return x * 100 + w + y * 10000
+
+        f = wrap(f)
+        calls = [(w, other), (other, w), (other, other), (w, w), (other, ft.asarray(5.0))]
+        found = [float(f(*args)) for args in (calls if aliased_first else calls[::-1]) * 2]
+        return found, float(w), float(other)
+
+    assert run(ft.jit) == run(lambda f: f)
+
+
+def test_state_may_change_shape():
+    log = ft.zeros(0)
+    f = ft.jit(lambda x: log._assign(ft.concat([log, x])))
+    for i in range(3):
+        f(ft.full((1,), float(i)))
+    assert log.tolist() == [0, 1, 2]
+
+
+def test_results_keep_their_structure_and_identity():
+    def f(x):
+        y = x + 1
+        return {"same": x, "twice": (y, y), "label": "a", "none": None, "constant": ft.ones(2)}
+
+    x = ft.zeros(1)
+    for out in map(ft.jit(f), (x, x)):
+        assert out["same"] is x
+        assert out["twice"][0] is out["twice"][1]
+        assert (out["label"], out["none"], out["constant"].tolist()) == ("a", None, [1, 1])
+        out["constant"] += 1
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_training_matches_eager(passed, device):
+    def train(wrap):
+        ft.random.seed(0)
+        model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 2))
+        model.to(device)
+        opt = optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+        x, y = ft.random.normal((16, 3), device=device), ft.arange(16, device=device) % 2
+
+        @wrap
+        def step(model=model, opt=opt):
+            loss, grads = ft.value_and_grad(lambda m: F.cross_entropy(m(x), y))(model)
+            opt.step(model, grads)
+            return loss
+
+        args = (model, opt) if passed else ()
+        return [step(*args) for _ in range(4)] + ft.tree_leaves((model, opt))
+
+    for a, b in zip(train(ft.jit), train(lambda f: f), strict=True):
+        assert_allclose(a, b, atol=1e-5)
+
+
+def test_a_closed_over_model_follows_train_and_eval():
+    model = nn.Dropout(0.5)
+    f = ft.jit(lambda x: model(x))
+    x = ft.ones(100)
+    assert ft.any(f(x) == 0)
+    model.eval()
+    assert ft.all(f(x) == 1)
+    model.train()
+    assert ft.any(f(x) == 0)
+
+
+def test_a_failed_call_changes_no_state():
+    count, table = ft.zeros(()), ft.arange(3)
+
+    @ft.jit
+    def f(index, fail):
+        count[...] += 1
+        if fail:
+            raise KeyError
+        return table[index]
+
+    with pytest.raises(KeyError):
+        f(ft.asarray([0]), True)
+    with pytest.raises(IndexError, match="index 7"):
+        f(ft.asarray([7]), False)
+    assert (f(ft.asarray([2]), False).tolist(), float(count)) == ([2], 1)
+
+
+def test_traced_values_cannot_be_read_inside_or_afterwards():
+    with pytest.raises(TypeError, match=r"bool \(\) on cpu\) has no value"):
+        ft.jit(lambda x: x if x > 0 else -x)(ft.asarray(1.0))
+    leaked = []
+    ft.jit(lambda x: leaked.append(x + 1))(ft.asarray(1.0))
+    for use in (float, ft.jit(ft.sin), lambda x: ft.jit(lambda y: x + y)(ft.asarray(1.0))):
+        with pytest.raises(TypeError, match="outlived that trace"):
+            use(leaked[0])
+
+
+def test_the_cache_does_not_keep_arguments_alive():
+    f = ft.jit(lambda x: x + 1)
+    x = ft.ones(3)
+    reference = weakref.ref(x)
+    f(x)
+    del x
+    gc.collect()
+    assert reference() is None
+
+
+def test_threads_trace_and_run_one_function():
+    w = ft.asarray(2.0)
+    f = ft.jit(ft.grad(lambda x: ft.sum(x * x * w)))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: f(ft.full((n % 7 + 1,), float(n))), range(100)))
+    for n, result in enumerate(results):
+        assert_array_equal(result, np.full(n % 7 + 1, 4 * n))
+
+
+def test_elementwise_work_fuses_into_few_kernels():
+    def adam(p, g, m, v):
+        m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+        return p - m / (ft.sqrt(v) + 1e-8), m, v
+
+    assert len(ft.jit(adam)._kernels(*(ft.ones((4, 4)) for _ in range(4)))) == 1
+    norm = ft.jit(lambda x: ft.sum((x - ft.arange(4)) ** 2))
+    assert len(norm._kernels(ft.ones(4))) == 1
