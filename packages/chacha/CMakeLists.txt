@@ -12,7 +12,9 @@ target_include_directories(chacha_core PUBLIC csrc)
 target_link_libraries(chacha_core PUBLIC frazil::common)
 target_compile_options(chacha_core PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX,HIP>:${exact_floats}>" $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
-frazil_add_simd_variants(chacha_core SOURCES csrc/cpu/kernel.cpp OPTIONS ${exact_floats})
+# The state fills AVX2's 16 registers; scheduling for register pressure spills less of it.
+frazil_add_simd_variants(chacha_core SOURCES csrc/cpu/kernel.cpp OPTIONS ${exact_floats}
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns$<SEMICOLON>-fsched-pressure>")
 
 if(FRAZIL_HIP AND FRAZIL_WITH_CUDA)
   message(FATAL_ERROR "FRAZIL_HIP and FRAZIL_CUDA are both on; a build serves one kind of GPU.")
@@ -40,3 +42,7 @@ endif()
 
 frazil_add_tests(chacha SOURCES tests/cpp/stream.cpp tests/cpp/samplers.cpp LIBRARIES chacha_core)
 frazil_add_sample(chacha SOURCES samples/keystream.cpp LIBRARIES chacha_core)
+
+# For tests/cross.sh.
+add_executable(chacha_digests EXCLUDE_FROM_ALL tests/cpp/digests.cpp)
+target_link_libraries(chacha_digests PRIVATE chacha_core)

@@ -116,15 +116,18 @@ def curand_philox(count: int) -> Call:
 def other_samplers(where: str, count: int, run: Any) -> Iterator[Row]:
     """Rates of the remaining samplers, against jax.random's on threefry where it has one."""
     key, threefry, shape = chacha.key(SECRET), jax.random.key(0), (count,)
-    for name, args in {
+    for case, args in {
+        "uniform in a range": (shape, "float32", -1, 1),
+        "normal in bfloat16": (shape, "bfloat16"),
         "randint": (shape, 0, 1000),
         "bernoulli": (0.1, shape),
         "poisson": (100.0, shape),
     }.items():
+        name = case.split()[0]
         calls = {"chacha20": jitted(getattr(chacha, name), key, *args)}
         if name != "poisson":  # JAX's loops over the whole array until the last element is done.
             calls["threefry"] = jitted(getattr(jax.random, name), threefry, *args)
-        yield rates(f"{where}, {name}", count / 1e6, "M/s", run(calls))
+        yield rates(f"{where}, {case}", count / 1e6, "M/s", run(calls))
     noise = partial(
         jax.jit(lambda k, x: chacha.add_gaussian_noise(k, x, 1.0)), key, jnp.zeros(shape)
     )
@@ -185,7 +188,12 @@ def gpu(quick: bool) -> Iterator[Row]:
 def one_core(quick: bool) -> Iterator[Row]:
     key, threefry, shape = chacha.key(SECRET), jax.random.key(0), (MIB // 4,)
     rounds = 5 if quick else 15
-    run = partial(race, queue=20, rounds=rounds)
+
+    def run(calls: dict[str, Call]) -> dict[str, float]:
+        # On one core a queue hides no wait; it only keeps more outputs alive than the cache holds.
+        waited = {name: lambda f=f: jax.block_until_ready(f()) for name, f in calls.items()}
+        return race(waited, 20, rounds)  # type: ignore[arg-type]
+
     check_bits(jax.random.bits(key, shape))
     calls = {
         "chacha20 (jit, fresh buffer)": jitted(jax.random.bits, key, shape),

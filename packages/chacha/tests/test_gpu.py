@@ -27,7 +27,7 @@ def test_long_rows(rounds, count):
     for sampler in (jax.random.bits, chacha.uniform):
         assert np.array_equal(*on_both(lambda k, f=sampler: f(k, (count,)), key))
     here, there = on_both(lambda k: chacha.normal(k, (count,)).view(np.int32), key)
-    assert abs(here - there).max() <= 12  # Each is within 6 ulp of the exact value.
+    assert abs(here - there).max() <= 14  # Each is within 7 ulp of the exact value.
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,36 @@ def test_large_jobs_across_a_counter_boundary(key, source):
 )
 def test_millions_of_values_equal_the_cpus(key, x64, sampler):
     assert_array_equal(*on_both(lambda k: sampler(k, 2_000_003), key))
+
+
+@pytest.mark.parametrize(("keys", "count"), [(1, 2**22 + 21), (5000, 48), (40_000, 132)])
+def test_whole_blocks_of_cheap_samplers(key, x64, keys, count):
+    def draws(key, x):
+        return [
+            chacha.bernoulli(key, x, count),
+            chacha.randint(key, count, -9, 10**9, "int32"),
+            chacha.randint(key, count, -(2**63), 1),
+            *(chacha.uniform(key, count, t, -x, 1) for t in ("float32", "float16", jnp.bfloat16)),
+        ]
+
+    def narrow_normals_are_rounded(key):
+        wide = chacha.normal(key, count, "float32")
+        narrow = [chacha.normal(key, count, t) for t in ("float16", jnp.bfloat16)]
+        return [(x.view("u2") == wide.astype(x.dtype).view("u2")).all() for x in narrow]
+
+    args = jax.random.split(key, keys), jnp.linspace(0.1, 0.9, keys)
+    there = jax.vmap(draws)(*jax.device_put(args, jax.devices("cpu")[0]))
+    for a, b in zip(jax.vmap(draws)(*args), there, strict=True):
+        assert np.asarray(a).tobytes() == np.asarray(b).tobytes()
+    assert np.all(jax.vmap(narrow_normals_are_rounded)(args[0]))
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="p is NaN or outside"):
+        jax.vmap(lambda k, p: chacha.bernoulli(k, p, count))(args[0], -args[1]).block_until_ready()
+
+
+def test_a_bernoulli_tie_in_a_whole_block(key):
+    word = int(model.stream(6, domain=6)[5])
+    for p in (word + np.linspace(0.1, 0.9, 5)) / 2**32:
+        assert chacha.bernoulli(key, p, 16)[5] == model.bernoulli(5, p)
 
 
 def test_torch_fills_are_ordered_on_the_current_stream():

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.random import bits, key_data, split
@@ -112,7 +111,7 @@ def test_backend_names_the_kernels(backend):
 
 
 def test_asking_for_a_missing_gpu_says_why():
-    if _native.probe_driver()[3]:
+    if jax.default_backend() == "gpu":
         pytest.skip("there is a GPU")
     with pytest.raises(RuntimeError, match=r"frazil\.chacha cannot use a GPU: .+\. .+"):
         chacha.backend("gpu")

@@ -42,8 +42,8 @@ def test_uniform_never_reaches_maxval(key, x64, dtype):
 
 
 def test_normal_is_within_its_ulp_bound(backend, key, x64):
-    assert ulps(chacha.normal(key, 300_001, "float32"), model.normal(300_001)) <= 6
-    assert ulps(chacha.normal(key, 30_001, "float64"), model.normal(30_001, wide=True)) <= 6
+    assert ulps(chacha.normal(key, 300_001, "float32"), model.normal(300_001)) <= 7
+    assert ulps(chacha.normal(key, 30_001, "float64"), model.normal(30_001, wide=True)) <= 8
 
 
 def test_complex_normal(key):

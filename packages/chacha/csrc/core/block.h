@@ -42,24 +42,31 @@ struct OneLane {
   }
 };
 
-template <class Lanes, class W>
-CHACHA_INLINE void quarter_round(W& a, W& b, W& c, W& d) {
-  a += b, d = Lanes::template rotate<16>(d ^ a);
-  c += d, b = Lanes::template rotate<12>(b ^ c);
-  a += b, d = Lanes::template rotate<8>(d ^ a);
-  c += d, b = Lanes::template rotate<7>(b ^ c);
+// One line of the quarter round, p += q; r = (r ^ p) <<< N, in all four columns (Skew 0) or
+// diagonals (Skew 1). P, Q and R are rows of the state. In this order the four chains overlap.
+template <class Lanes, int Skew, int P, int Q, int R, int N, class W>
+CHACHA_INLINE void mix(W* x) {
+  CHACHA_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    W& p = x[4 * P + (i + Skew * P) % 4];
+    W& r = x[4 * R + (i + Skew * R) % 4];
+    p += x[4 * Q + (i + Skew * Q) % 4];
+    r = Lanes::template rotate<N>(r ^ p);
+  }
+}
+
+template <class Lanes, int Skew, class W>
+CHACHA_INLINE void one_round(W* x) {
+  mix<Lanes, Skew, 0, 1, 3, 16>(x);
+  mix<Lanes, Skew, 2, 3, 1, 12>(x);
+  mix<Lanes, Skew, 0, 1, 3, 8>(x);
+  mix<Lanes, Skew, 2, 3, 1, 7>(x);
 }
 
 template <class Lanes, class W>
 CHACHA_INLINE void double_round(W* x) {
-  quarter_round<Lanes>(x[0], x[4], x[8], x[12]);
-  quarter_round<Lanes>(x[1], x[5], x[9], x[13]);
-  quarter_round<Lanes>(x[2], x[6], x[10], x[14]);
-  quarter_round<Lanes>(x[3], x[7], x[11], x[15]);
-  quarter_round<Lanes>(x[0], x[5], x[10], x[15]);
-  quarter_round<Lanes>(x[1], x[6], x[11], x[12]);
-  quarter_round<Lanes>(x[2], x[7], x[8], x[13]);
-  quarter_round<Lanes>(x[3], x[4], x[9], x[14]);
+  one_round<Lanes, 0>(x);
+  one_round<Lanes, 1>(x);
 }
 
 // The first double round stands outside the loop. In a caller that varies only word 12, three of

@@ -75,7 +75,8 @@ Plan::Plan(const Job& job) : Job(job) {
   const u64 lead = stride % per_block ? per_block - 1 : first % per_block;
   blocks_per_row = count ? (lead + count + per_block - 1) >> shift : 0;
   const bool plain = map != Map::none && type == Type::float32 && params[0].type == Type::none;
-  direct = lead == 0 && (kind == Kind::bits || plain);
+  aligned = lead == 0;
+  direct = aligned && (kind == Kind::bits || plain);
   varies = params[0].extent == Extent::element || params[1].extent == Extent::element;
 }
 

@@ -83,12 +83,17 @@ struct Plan : Job {
   int size;            // Bytes in an element.
   int shift;           // A block yields 2^shift elements.
   u64 blocks_per_row;  // One too many for some rows, if rows start at different places in a block.
-  bool direct;         // The mapped blocks are the output, and each row starts with a whole one.
+  bool aligned;        // Each row starts with a whole block.
+  bool direct;         // Aligned, and the mapped blocks are the output.
   bool varies;         // Some parameter differs along a row.
 
   CHACHA_INLINE u64 slots() const { return rows * blocks_per_row; }
 
   CHACHA_INLINE u64 start(u64 row) const { return first + position.bits(row, 0) * stride; }
+
+  CHACHA_INLINE bool shares_params() const {
+    return params[0].extent == Extent::shared && params[1].extent == Extent::shared;
+  }
 
   // The cipher state for block `index` of a row.
   CHACHA_INLINE void state(u64 row, u64 index, u32* s) const {

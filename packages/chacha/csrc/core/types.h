@@ -28,7 +28,7 @@ CHACHA_INLINE bool is_float(Type type) { return type >= Type::float16 && type <=
 CHACHA_INLINE bool is_signed(Type type) { return type >= Type::int8 && type <= Type::int64; }
 CHACHA_INLINE bool is_unsigned(Type type) { return type >= Type::uint8 && type <= Type::uint64; }
 
-CHACHA_INLINE int size_of(Type type) {
+CHACHA_INLINE constexpr int size_of(Type type) {
   // One hexadecimal digit for each Type, the first at the right.
   return 0x884228421842110 >> 4 * static_cast<int>(type) & 0xf;
 }

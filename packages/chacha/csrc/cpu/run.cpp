@@ -93,6 +93,7 @@ template <class Sampler, int kSize>
 bool sample_run(const Plan& plan, u64 row, u64 base, u64 from, u64 to, const u32* words) {
   const int shift = plan.shift, mask = (1 << shift) - 1;
   const bool varies = plan.varies;
+  const Type type = plan.type;
   void* const out = plan.out;
   u64 offset = row * plan.count + (from - plan.start(row));
   Sampler sampler(plan, row, offset);
@@ -101,7 +102,7 @@ bool sample_run(const Plan& plan, u64 row, u64 base, u64 from, u64 to, const u32
     if (!sampler.valid) return false;
     const u32* block = words + ((index - base) >> shift) * kBlockWords;
     const int place = static_cast<int>(index & mask);
-    store(out, offset, kSize, sampler(Element{plan, block, place, row, index, offset}));
+    store(out, offset, kSize, sampler(Element{plan, type, block, place, row, index, offset}));
   }
   return true;
 }

@@ -105,6 +105,35 @@ __global__ void __launch_bounds__(kThreads) whole_blocks(const CHACHA_GRID_CONST
   }
 }
 
+// The whole blocks of an aligned plan whose parameters do not vary along a row. A cheap sampler
+// would spend most of its time in `elements` finding its place; here all stays in registers.
+template <class Sampler, Type kType, int kPerBlock>
+__global__ void __launch_bounds__(kThreads)
+    packed(const CHACHA_GRID_CONSTANT Plan plan, int* invalid) {
+  constexpr int kSize = size_of(kType), kWords = kPerBlock * kSize / 4;
+  const u64 slot = u64{blockIdx.x} * kThreads + threadIdx.x;
+  if (slot >= plan.slots()) return;
+  const Slot at(plan, slot);
+  const u64 index = plan.start(at.row) + at.column * kPerBlock;
+  const u64 offset = at.row * plan.count + at.column * kPerBlock;
+  u32 x[kBlockWords], y[kWords] = {};
+  mapped_block<Sampler::kMap>(plan, at.row, index / kPerBlock, x);
+  const Sampler sampler(plan, at.row, offset);
+  if (!sampler.valid) {
+    if (invalid) *invalid = 1;
+    return;
+  }
+  CHACHA_UNROLL
+  for (int i = 0; i < kPerBlock; ++i) {
+    const u64 bits = sampler(Element{plan, kType, x, i, at.row, index + i, offset + i});
+    y[i * kSize / 4] |= static_cast<u32>(bits) << i * kSize % 4 * 8;
+    if constexpr (kSize == 8) y[2 * i + 1] = static_cast<u32>(bits >> 32);
+  }
+  uint4* out = reinterpret_cast<uint4*>(static_cast<u8*>(plan.out) + offset * kSize);
+  CHACHA_UNROLL
+  for (int i = 0; i < kWords; i += 4) out[i / 4] = make_uint4(y[i], y[i + 1], y[i + 2], y[i + 3]);
+}
+
 // A block in shared memory, with what its elements need to know.
 struct alignas(16) Staged {
   u32 words[kBlockWords];
@@ -135,15 +164,15 @@ __global__ void __launch_bounds__(kThreads)
   mine.end = slot < plan.slots() ? lesser<i64>(plan.count - lead, per_block) : 0;
   sync_team();
 
-  const bool shared =
-      plan.params[0].extent == Extent::shared && plan.params[1].extent == Extent::shared;
+  const bool shared = plan.shares_params();
   Sampler sampler(plan, 0, 0);
 #pragma unroll 1
   for (u32 i = lane; i < kTeam * per_block; i += kTeam) {
     const Staged& from = staged[threadIdx.x - lane + (i >> plan.shift)];
     const int place = i & (per_block - 1);
     if (place < from.begin || place >= from.end) continue;
-    const Element e{plan, from.words, place, from.row, from.index + place, from.offset + place};
+    const Element e{plan,     plan.type,          from.words,         place,
+                    from.row, from.index + place, from.offset + place};
     if (!shared) sampler = Sampler(plan, e.row, e.offset);
     if (sampler.valid) {
       store(plan.out, e.offset, plan.size, sampler(e));

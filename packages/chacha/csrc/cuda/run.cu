@@ -8,7 +8,7 @@
 namespace frazil::chacha::gpu {
 namespace {
 
-// Below this many blocks, one launch of a general kernel beats long_rows and a launch for its rest.
+// Below this many blocks, one general launch beats a faster kernel and a launch for the rest.
 constexpr u64 kLargeJob = 1 << 18;
 
 unsigned grid_for(const Plan& plan) {
@@ -38,8 +38,9 @@ template <Map M>
 void launch_direct(const Plan& plan, Stream stream) {
   const u64 row_bytes = plan.count * plan.size, whole = row_bytes / kBlockBytes;
   // More steps spread a thread's set-up further, and fewer leave less of the GPU idle at the end.
+  const int most = plan.rounds == 8 ? 4 : 8;
   int steps = 1;
-  while (steps < 8 && plan.slots() >= steps * 4 * kLargeJob && whole >= steps * 32u * kThreads) {
+  while (steps < most && plan.slots() >= steps * 4 * kLargeJob && whole >= steps * 32u * kThreads) {
     steps *= 2;
   }
   const u64 span = steps * kThreads;
@@ -58,10 +59,44 @@ void launch_direct(const Plan& plan, Stream stream) {
   }
 }
 
+using PackedKernel = void (*)(Plan, int*);
+
+template <class Sampler>
+PackedKernel packed_floats(Type type) {
+  return type == Type::float32    ? packed<Sampler, Type::float32, 16>
+         : type == Type::bfloat16 ? packed<Sampler, Type::bfloat16, 16>
+         : type == Type::float16  ? packed<Sampler, Type::float16, 16>
+                                  : nullptr;
+}
+
+// Null where there is none: the other samplers are bound by their own arithmetic, or rare.
+PackedKernel packed_kernel(const Plan& plan) {
+  if (plan.kind == Kind::uniform) return packed_floats<Uniform32>(plan.type);
+  if (plan.kind == Kind::normal) return packed_floats<Normal32>(plan.type);
+  if (plan.kind == Kind::bernoulli) return packed<Bernoulli, Type::bool_, 16>;
+  if (plan.kind != Kind::randint || plan.size < 4) return nullptr;
+  return plan.size == 4 ? packed<Randint, Type::uint32, 8> : packed<Randint, Type::uint64, 8>;
+}
+
+void launch_sampler(const Plan& plan, Stream stream, int* invalid) {
+  const PackedKernel kernel = packed_kernel(plan);
+  Plan whole = plan;
+  whole.blocks_per_row = plan.count >> plan.shift;
+  const bool worthwhile = whole.slots() >= std::min(kLargeJob, plan.slots());
+  if (!kernel || !worthwhile || !plan.aligned || plan.varies ||
+      (plan.rows > 1 && plan.count * plan.size % 16)) {
+    return launch_elements(plan, 0, stream, invalid);
+  }
+  kernel<<<grid_for(whole), kThreads, 0, stream>>>(whole, invalid);
+  launch_elements(plan, whole.blocks_per_row, stream, invalid);
+}
+
 void launch(const Plan& plan, Stream stream, int* invalid) {
   if (plan.slots() == 0) return;
-  if (!plan.direct || reinterpret_cast<std::uintptr_t>(plan.out) % 16) {
+  if (reinterpret_cast<std::uintptr_t>(plan.out) % 16) {
     launch_elements(plan, 0, stream, invalid);
+  } else if (!plan.direct) {
+    launch_sampler(plan, stream, invalid);
   } else if (plan.map == Map::none) {
     launch_direct<Map::none>(plan, stream);
   } else if (plan.map == Map::uniform) {

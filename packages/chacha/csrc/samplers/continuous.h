@@ -29,8 +29,8 @@ struct Uniform32 {
 
   CHACHA_INLINE u64 operator()(const Element& e) const {
     const float value = lesser(low + bit_cast<float>(e.block[e.place]) * span, last);
-    const u32 bits = narrow(value, e.plan.type);
-    return widen(bits, e.plan.type) > value ? step_down(bits, 2) : bits;
+    const u32 bits = narrow(value, e.type);
+    return widen(bits, e.type) > value ? step_down(bits, 2) : bits;
   }
 };
 
@@ -73,7 +73,7 @@ struct Normal32 : Affine<float> {
   using Affine::Affine;
 
   CHACHA_INLINE u64 operator()(const Element& e) const {
-    return narrow(mean + scale * bit_cast<float>(e.block[e.place]), e.plan.type);
+    return narrow(mean + scale * bit_cast<float>(e.block[e.place]), e.type);
   }
 };
 

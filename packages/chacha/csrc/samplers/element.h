@@ -20,6 +20,7 @@ CHACHA_RARE void extra_block(const Plan& plan, u64 row, u64 index, u32 page, u32
 
 struct Element {
   const Plan& plan;
+  Type type;         // The plan's. A kernel that passes a constant loses the branches on it.
   const u32* block;  // The mapped block that the element falls in,
   int place;         // and which of that block's elements it is.
   u64 row;

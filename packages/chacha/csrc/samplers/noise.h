@@ -107,7 +107,7 @@ struct AddNoise {
 
   CHACHA_INLINE u64 operator()(const Element& e) const {
     const double noise = discrete_noise<true>(e, steps) * grid;
-    const Type type = e.plan.type;
+    const Type type = e.type;
     const u64 bits = load(e.plan.values, e.offset, e.plan.size);
     double x = type == Type::float64 ? bit_cast<double>(bits) : widen(static_cast<u32>(bits), type);
     if (fabs(x) < 0x1p52 * grid) x = rint(x * per_grid) * grid;  // Larger ones are on it already.

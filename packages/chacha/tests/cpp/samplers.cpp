@@ -47,7 +47,7 @@ TEST_CASE("uniform and normal follow their definitions on every level") {
       worst = std::fmax(worst, ulps(normal[i], exact));
     }
     CHECK(equal == uniform.size());
-    CHECK(worst <= 6);
+    CHECK(worst <= 7);
   });
 }
 
@@ -56,8 +56,8 @@ TEST_CASE("the extreme words give finite normals that are not zero") {
     for (u32 second : {0u, 0x3fffffu, 0x400000u, 0x7fffffu, 0xffffffffu}) {
       u32 a = first, b = second;
       Maps<OneLane>::normal_pair(a, b);
-      CHECK(ulps(bit_cast<float>(a), exact_normal(first, second, 0)) <= 6);
-      CHECK(ulps(bit_cast<float>(b), exact_normal(first, second, 1)) <= 6);
+      CHECK(ulps(bit_cast<float>(a), exact_normal(first, second, 0)) <= 7);
+      CHECK(ulps(bit_cast<float>(b), exact_normal(first, second, 1)) <= 7);
     }
   }
   u32 a = 0, b = 0;

@@ -1,7 +1,6 @@
 """Random numbers whose key is a whole cipher state."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -19,10 +18,8 @@ from . import cipher
 RNGState = cipher.ChaChaState
 
 
-def PRNGKey(seed: int | bytes | None = None) -> RNGState:
-    """The state for an integer, at most 32 bytes, or by default a secret from the OS."""
-    if seed is None:
-        seed = os.urandom(32)
+def PRNGKey(seed: int | bytes) -> RNGState:
+    """The state for an integer, or for at most 32 bytes."""
     if isinstance(seed, int):
         seed = (seed % 2**256).to_bytes(32, "big")
     if not isinstance(seed, bytes):
