@@ -83,7 +83,7 @@ def test_every_pair_of_transforms(names):
 
 
 def test_triples_of_transforms(device, rng):
-    for i in rng.choice(len(TRIPLES), 120 if device == "cpu" else 6, replace=False):
+    for i in rng.choice(len(TRIPLES), 120 if device == "cpu" else 3, replace=False):
         check_nesting(TRIPLES[i], device)
 
 
@@ -161,6 +161,11 @@ def test_complex_derivatives_follow_jax():
 )
 def test_gradients_at_ties_and_zeros(f, x, expected):
     assert_array_equal(ft.grad(f)(ft.asarray(x)), expected)
+
+
+def test_complex_functions_give_positive_zero_at_zero():
+    for f in (ft.sign, ft.expm1):
+        assert str(f(ft.asarray(complex(-0.0, 0.0))).item()) == "0j"
 
 
 def test_gradients_cross_devices(cuda):

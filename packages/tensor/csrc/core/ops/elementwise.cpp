@@ -182,7 +182,7 @@ Array composed(Op op, const Arrays& x) {
     };
     switch (op) {
       case Op::Sign:
-        return over(a, where(equal(a, 0), 1, abs(a)));
+        return where(equal(a, 0), 0, over(a, where(equal(a, 0), 1, abs(a))));
       case Op::Round:
         return parts(a, [](const Array& part) { return round(part); });
       case Op::Rsqrt:
@@ -202,7 +202,8 @@ Array composed(Op op, const Arrays& x) {
       case Op::Expm1: {
         const Array plain = exp(a), small = less(abs(a), 0.5);
         const Array r = where(small, real(a), 0), i = where(small, imag(a), 0), s = sin(0.5 * i);
-        return make_complex(where(small, expm1(r) * cos(i) - 2 * s * s, real(plain) - 1),
+        // Adding zero turns -0 into the +0 that the standard asks for.
+        return make_complex(where(small, expm1(r) * cos(i) - 2 * s * s + 0.0, real(plain) - 1),
                             imag(plain));
       }
       default:

@@ -107,16 +107,25 @@ class Fuser {
 
     step.shape = spec.shape;
     Program& program = step.program;
-    Ids defined;  // The value of each instruction.
+    std::vector<std::pair<int, int>> defined;  // Values, and their instructions.
     const auto define = [&](int id, Instruction instruction) {
       instruction.dtype = flat_.values[id].spec.dtype;
-      program.code.push_back(instruction);
-      defined.push_back(id);
-      return static_cast<int>(defined.size()) - 1;
+      // Users that each have their own copy of a cast may have ended up together.
+      auto at = program.code.end();
+      if (instruction.code == Instruction::Cast && !contains(group.stored, id)) {
+        at = std::find_if(program.code.begin(), at, [&](const Instruction& other) {
+          return other.code == Instruction::Cast && other.dtype == instruction.dtype &&
+                 other.args[0] == instruction.args[0];
+        });
+      }
+      defined.emplace_back(id, at - program.code.begin());
+      if (at == program.code.end()) program.code.push_back(instruction);
+      return defined.back().second;
     };
     const auto read = [&](int id) {
-      const auto found = std::find(defined.begin(), defined.end(), id);
-      if (found != defined.end()) return static_cast<int>(found - defined.begin());
+      for (const auto& [known, instruction] : defined) {
+        if (known == id) return instruction;
+      }
       const Flat::Value& value = flat_.values[id];
       const auto append = [&](Instruction::Code code, auto& list, const auto& item) {
         list.push_back(item);

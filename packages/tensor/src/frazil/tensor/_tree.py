@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
-_Flatten = Callable[[Any], tuple[Iterable[Any], Hashable]]
+_Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 _Unflatten = Callable[[Any, Sequence[Any]], Any]
 
 

@@ -37,7 +37,7 @@ class _Static:
         self.value = value
 
 
-def _static_key(leaf: Any) -> Hashable:
+def _static_key(leaf: Any) -> tuple[Any, ...]:
     value = leaf.value if isinstance(leaf, _Static) else leaf
     # 0.0 equals -0.0 and 1 equals True, and yet they trace differently; NaN equals nothing.
     if isinstance(value, (float, complex)):
@@ -104,7 +104,7 @@ class _Cache:
         leaves, inputs = tree_flatten((args, kwargs))
         tensors: list[Tensor] = []
         position: dict[int, int] = {}
-        parts: list[Hashable] = []
+        parts: list[Any] = []
         for i, leaf in enumerate(leaves):
             if not is_array(leaf):
                 parts.append(_static_key(leaf))
