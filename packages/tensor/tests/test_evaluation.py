@@ -159,9 +159,10 @@ def test_threads_may_compute_one_graph():
 
 def test_a_result_does_not_see_later_writes_to_shared_memory():
     source = np.ones(4, np.float32)
-    y = ft.from_dlpack(source)[::2] + 1
+    x = ft.from_dlpack(source)
+    y, copied = x[::2] + 1, ft._native.copy(x[::2])
     source[:] = 7
-    assert y.tolist() == [2, 2]
+    assert (x[0].item(), y.tolist(), copied.tolist()) == (7, [2, 2], [1, 1])
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,9 @@ def astype(x: Tensor, dtype: DType) -> Tensor: ...
 def bitcast(x: Tensor, dtype: DType) -> Tensor:
     """Between dtypes of one size, bool aside."""
 
+def copy(x: Tensor) -> Tensor:
+    """A new handle, on new memory if another library can write x's."""
+
 def to_device(x: Tensor, device: Device) -> Tensor: ...
 def stop_gradient(x: Tensor) -> Tensor: ...
 
