@@ -9,6 +9,9 @@
 namespace frazil::tensor::cpu {
 namespace {
 
+// Operands this small are likely to be in a cache, and prefetching them only costs time.
+constexpr int64_t kCachedElements = 1 << 20;
+
 bool is_half(DType dtype) { return compute_type(dtype) != dtype; }
 
 // Each constant and operand holds a block of the cache, so many of them call for smaller blocks.
@@ -65,7 +68,15 @@ Plan::Plan(const Program& program, const std::vector<View>& inputs,
         std::none_of(stores_.begin(), stores_.end(), [&](auto& s) { return s.slot == slot; });
     stores_.push_back({slot, operand, outputs[i].data<char>(), 0, std::move(pattern), direct});
   }
-  if (!outputs.empty()) place_slots();
+  if (outputs.empty()) return;
+  place_slots();
+  const int64_t elements = tiling_.count() * tiling_.block_size() * strides_.size();
+  if (steps_.size() < 4 || elements < kCachedElements) return;
+  for (const auto* transfers : {&loads_, &stores_}) {
+    for (const Transfer& transfer : *transfers) {
+      if (transfer.direct) streams_.push_back(transfer.slot);
+    }
+  }
 }
 
 void Plan::expose(DType dtype) {
@@ -218,7 +229,21 @@ Tiling::Block Evaluator::run(int64_t index) {
   for (const Plan::Transfer& store : plan_.stores_) {
     if (store.direct) pointers[store.slot] = address(store);
   }
+  // A step touches memory for the first time or not at all, so on their own waiting and computing
+  // would take turns. Each step therefore asks for a share of what the next block will need.
+  const int64_t share = plan_.streams_.empty() ? 0 : ceil_div(n, 16 * plan_.steps_.size()) * 16;
+  int64_t fetched = 0;
   for (const Plan::Step& s : plan_.steps_) {
+    if (share > 0 && fetched < n) {
+      for (int slot : plan_.streams_) {
+        const int size = size_of(plan_.slots_[slot].dtype);
+        const uintptr_t next = reinterpret_cast<uintptr_t>(pointers[slot]) + (n + fetched) * size;
+        for (int64_t i = 0; i < share * size; i += 64) {
+          __builtin_prefetch(reinterpret_cast<const void*>(next + i), 0, 2);
+        }
+      }
+      fetched += share;
+    }
     s.loop(pointers[s.out], pointers[s.args[0]], pointers[s.args[1]], pointers[s.args[2]], n);
   }
   for (const Plan::Transfer& store : plan_.stores_) {

@@ -63,6 +63,7 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<Transfer> loads_, stores_;
   std::vector<Constant> constants_;
+  std::vector<int> streams_;  // Slots whose next block most likely follows this one in memory.
   int result_ = -1;
   int64_t scratch_bytes_ = 0;
 };

@@ -51,6 +51,9 @@ void apply(void* __restrict out, const void* __restrict a, const void* __restric
   using R = std::conditional_t<
       info.result == Result::Bool, bool,
       std::conditional_t<kKindOf<T> == kComplex || op == Op::MakeComplex, Value, T>>;
+#ifdef FRAZIL_SIMD
+#pragma GCC unroll 4
+#endif
   for (int64_t i = 0; i < n; ++i) {
     const S second = info.arity > 1 ? static_cast<const S*>(b)[i] : S();
     const S third = info.arity > 2 ? static_cast<const S*>(c)[i] : S();

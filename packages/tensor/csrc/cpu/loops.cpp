@@ -61,8 +61,9 @@ Loop cast_loop(DType from, DType to) {
 }
 
 Fold fold_loop(Reduction reduction, DType dtype, bool columns) {
-  if (dtype == DType::Float32) return FRAZIL_SIMD_SELECT(fast_fold)(reduction, columns);
-  return with_wide_type(dtype, [&](auto x) { return fold_for<decltype(x)>(reduction, columns); });
+  if (dtype == DType::UInt64) return fold_for<uint64_t>(reduction, columns);
+  if (dtype == DType::Complex128) return fold_for<std::complex<double>>(reduction, columns);
+  return FRAZIL_SIMD_SELECT(fast_fold)(reduction, dtype, columns);
 }
 
 }  // namespace frazil::tensor::cpu

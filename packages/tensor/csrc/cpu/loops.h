@@ -45,6 +45,6 @@ constexpr DType accumulator_type(Reduction reduction, DType wide) {
 
 // Each instruction set's versions of the common loops; null for the rest.
 FRAZIL_SIMD_DECLARE(Loop fast_op(Op, DType); Loop fast_cast(DType, DType);
-                    Fold fast_fold(Reduction, bool columns);)
+                    Fold fast_fold(Reduction, DType, bool columns);)
 
 }  // namespace frazil::tensor::cpu

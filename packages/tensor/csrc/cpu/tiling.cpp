@@ -81,6 +81,12 @@ void Pattern::for_each(int64_t n, const F& f) const {
     const int64_t start = i == 0 ? 0 : *++starts;
     if (step == 0) {
       for (int64_t j = 0; j < run; ++j) f(i + j, start);
+    } else if (step == 1 && run <= 64 && run % 8 == 0) {
+      // Too short to repay the call to memcpy that the next loop becomes.
+      for (int64_t j = 0; j < run; j += 8) {
+#pragma GCC unroll 8
+        for (int64_t k = 0; k < 8; ++k) f(i + j + k, start + j + k);
+      }
     } else if (step == 1) {
       for (int64_t j = 0; j < run; ++j) f(i + j, start + j);
     } else {

@@ -142,7 +142,11 @@ Loop fast_cast(DType from, DType to) {
   }
 }
 
-Fold fast_fold(Reduction reduction, bool columns) { return fold_for<float>(reduction, columns); }
+Fold fast_fold(Reduction reduction, DType dtype, bool columns) {
+  if (dtype == DType::Float32) return fold_for<float>(reduction, columns);
+  if (dtype == DType::Float64) return fold_for<double>(reduction, columns);
+  return dtype == DType::Int64 ? fold_for<int64_t>(reduction, columns) : nullptr;
+}
 
 }  // namespace FRAZIL_SIMD
 }  // namespace frazil::tensor::cpu
