@@ -181,7 +181,7 @@ def gpu(quick: bool) -> Iterator[Row]:
         "threefry": jitted(per_key, jax.random.split(threefry, 10**6)),
     }
     yield rates("GPU, a million keys × 16 words", 0.064, "GB/s", race(calls, 300, 5))
-    yield from other_samplers("GPU", 2**26, partial(race, queue=10, rounds=3))
+    yield from other_samplers("GPU", 2**26, partial(race, queue=20, rounds=3))
     yield latency("GPU", 5)
 
 

@@ -133,3 +133,14 @@ def test_shard_map_knows_that_noised_values_vary(key):
     )
     with pytest.raises(ValueError, match="replicat"):
         jax.jit(mapped)(key, jnp.arange(20.0))
+
+
+def test_gradients_of_shared_values_under_a_key_for_each_device(key):
+    def local(key, x):
+        key = jax.random.fold_in(key, jax.lax.axis_index("x"))
+        return chacha.add_gaussian_noise(key, x, 1.0) + chacha.uniform(key, 2, None, x, x + 1)
+
+    mesh = make_mesh(AxisType.Auto, x=4)
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=P(), out_specs=P("x"))
+    slope = jax.jit(jax.grad(lambda x: mapped(key, x).sum()))(jnp.ones(2))
+    np.testing.assert_allclose(slope, [8, 8], rtol=1e-6)

@@ -15,6 +15,8 @@ struct OneLane {
   using Word = u32;
   using Float = float;
 
+  static CHACHA_INLINE Word add(Word a, Word b) { return a + b; }
+
   template <int N>
   static CHACHA_INLINE Word rotate(Word x) {
     return x << N | x >> (32 - N);
@@ -50,7 +52,7 @@ CHACHA_INLINE void mix(W* x) {
   for (int i = 0; i < 4; ++i) {
     W& p = x[4 * P + (i + Skew * P) % 4];
     W& r = x[4 * R + (i + Skew * R) % 4];
-    p += x[4 * Q + (i + Skew * Q) % 4];
+    p = Lanes::add(p, x[4 * Q + (i + Skew * Q) % 4]);
     r = Lanes::template rotate<N>(r ^ p);
   }
 }

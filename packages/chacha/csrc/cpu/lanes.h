@@ -68,6 +68,7 @@ struct Lanes {
 #endif
   }
 
+  static CHACHA_INLINE Word add(Word a, Word b) { return a + b; }
   static CHACHA_INLINE Float splat(float x) { return x - Float{}; }
   static CHACHA_INLINE Float from_unsigned(Word x) { return __builtin_convertvector(x, Float); }
   static CHACHA_INLINE Float from_signed(Word x) {

@@ -46,11 +46,48 @@ struct Slot {
   }
 };
 
-template <Map M>
-__device__ inline void mapped_block(const Plan& plan, u64 row, u64 index, u32* x) {
+#ifdef __HIPCC__
+using RoundLanes = OneLane;
+#else
+static __constant__ u32 opaque_one = 1;
+
+// Adds as a * 1 + b with a 1 that the compiler cannot see, which pins every addition to the
+// multiplier and leaves the integer pipe to the xors and rotations.
+struct RoundLanes : OneLane {
+  static CHACHA_INLINE Word add(Word a, Word b) {
+#ifdef __CUDA_ARCH__
+    asm("mad.lo.u32 %0, %0, %1, %2;" : "+r"(a) : "r"(opaque_one), "r"(b));
+    return a;
+#else
+    return a + b;
+#endif
+  }
+};
+#endif
+
+// `block` without a loop, which is faster and much more code.
+__device__ __forceinline__ void unrolled_block(const u32* state, int rounds, u32* x) {
+  CHACHA_UNROLL
+  for (int i = 0; i < kBlockWords; ++i) x[i] = state[i];
+  double_round<OneLane>(x);
+  CHACHA_UNROLL
+  for (int done = 2; done < 20; done += 2) {
+    if ((done == 8 || done == 12) && done == rounds) break;
+    double_round<RoundLanes>(x);
+  }
+  CHACHA_UNROLL
+  for (int i = 0; i < kBlockWords; ++i) x[i] += state[i];
+}
+
+template <Map M, bool kUnrolled = true>
+__device__ __forceinline__ void mapped_block(const Plan& plan, u64 row, u64 index, u32* x) {
   u32 state[kBlockWords];
   plan.state(row, index, state);
-  block<OneLane>(state, plan.rounds, x);
+  if constexpr (kUnrolled) {
+    unrolled_block(state, plan.rounds, x);
+  } else {
+    block<OneLane>(state, plan.rounds, x);
+  }
   Maps<OneLane>::apply<M>(x);
 }
 
@@ -73,12 +110,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, state[12] += kThreads, out += 4 * kThreads) {
     u32 x[kBlockWords];
-    CHACHA_UNROLL
-    for (int i = 0; i < kBlockWords; ++i) x[i] = state[i];
-    CHACHA_UNROLL
-    for (int done = 0; done < kRounds; done += 2) double_round<OneLane>(x);
-    CHACHA_UNROLL
-    for (int i = 0; i < kBlockWords; ++i) x[i] += state[i];
+    unrolled_block(state, kRounds, x);
     Maps<OneLane>::apply<M>(x);
     stage.put(x);
     CHACHA_UNROLL
@@ -153,7 +185,7 @@ __global__ void __launch_bounds__(kThreads)
   const Slot at(plan, lesser(slot, plan.slots() - 1));
   const u64 start = plan.start(at.row), number = (start >> plan.shift) + skip + at.column;
   u32 x[kBlockWords];
-  mapped_block<Sampler::kMap>(plan, at.row, number, x);
+  mapped_block<Sampler::kMap, false>(plan, at.row, number, x);
 
   Staged& mine = staged[threadIdx.x];
   CHACHA_UNROLL

@@ -59,11 +59,12 @@ def _noised(spec: Spec, key: jax.Array, sigma: Any, values: jax.Array) -> jax.Ar
 def _noised_jvp(spec: Spec, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The derivative of values + sigma * normal; the grid is far finer than anything it affects."""
     key, sigma, values = primals
-    slope = tangents[2]
+    out = _noised(spec, key, sigma, values)
+    slope = tangents[2] * jnp.ones_like(out)  # In shard_map, it must vary wherever the key does.
     if tangents[1].dtype != jax.dtypes.float0:
         noise = _noised(spec, key, sigma, jnp.zeros_like(values))
         slope += (noise.astype(sigma.dtype) * (tangents[1] / sigma)).astype(spec.dtype)
-    return _noised(spec, key, sigma, values), slope
+    return out, slope
 
 
 def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
