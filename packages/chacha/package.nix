@@ -4,6 +4,7 @@
   cryptography,
   jax,
   jaxlib,
+  lib,
   numpy,
   pycryptodome,
   scipy,
@@ -20,7 +21,8 @@ buildFrazilExtension {
   dependencies = [
     jax
     numpy
-  ];
+  ]
+  ++ lib.optionals cudaSupport jax.optional-dependencies.cuda;
 
   # The tests' oracles.
   nativeCheckInputs = [

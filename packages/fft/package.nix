@@ -3,6 +3,7 @@
   config,
   jax,
   jaxlib,
+  lib,
   numpy,
 
   cudaSupport ? config.cudaSupport,
@@ -18,5 +19,6 @@ buildFrazilExtension {
   dependencies = [
     jax
     numpy
-  ];
+  ]
+  ++ lib.optionals cudaSupport jax.optional-dependencies.cuda;
 }

@@ -3,7 +3,7 @@
   config,
   lib,
   numpy,
-  openblasCompat,
+  openblas,
   scikit-learn,
 
   cudaSupport ? config.cudaSupport,
@@ -21,8 +21,14 @@ buildFrazilExtension {
     "nvrtc"
   ];
 
-  # Not openblas, whose integers are 64 bits wide on x86_64.
-  buildInputs = [ openblasCompat ];
+  # By default its integers are 64 bits wide on x86_64, and it uses OpenMP, which hangs in a forked
+  # child. The threads are frazil's own.
+  buildInputs = [
+    (openblas.override {
+      blas64 = false;
+      singleThreaded = true;
+    })
+  ];
   cmakeFlags = [ (lib.cmakeFeature "FRAZIL_BLAS" "system") ];
   dependencies = [ numpy ];
 

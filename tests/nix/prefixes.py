@@ -91,7 +91,7 @@ def main(lab: Path, catch2: Path, cuda_venv: Path) -> None:
     link(prefixes / "ninja/bin/ninja", programs / "ninja")
     link(prefixes / "ruff/bin/ruff", programs / "ruff")
     link(prefixes / "clang-tools/bin", SITE / "clang_format/data/bin")
-    for name, source in (("catch2_3", catch2), ("openblasCompat", lab / "openblas")):
+    for name, source in (("catch2_3", catch2), ("openblas", lab / "openblas")):
         for folder in ("include", "lib"):
             link(prefixes / name / folder, source / folder)
 

@@ -70,7 +70,6 @@ extend (
     "clang-tools"
     "cmake"
     "ninja"
-    "openblasCompat"
     "ruff"
   ]
   // {
@@ -81,6 +80,10 @@ extend (
     // config;
     callPackage = callPackageWith pkgs;
     mkShell = shellWith stdenv;
+    openblas.override =
+      { blas64, singleThreaded }:
+      assert !blas64 && singleThreaded;
+      fromHost "openblas" { };
 
     cudaPackages =
       allFromHost [

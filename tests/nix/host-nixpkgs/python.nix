@@ -42,6 +42,8 @@ let
       name: requirements:
       fromHost "python-${name}" {
         propagatedBuildInputs = map (requirement: self.${requirement}) requirements;
+        # JAX's CUDA plugin is the one extra that a derivation asks for, and the host lacks it.
+        passthru.optional-dependencies = pkgs.lib.optionalAttrs (name == "jax") { cuda = [ ]; };
       }
     ) host.pythonPackages
     // {

@@ -59,11 +59,11 @@ def _choose_device(request: str) -> str:
 def _timed(function: Callable[..., jax.Array], *arguments: jax.Array) -> tuple[jax.Array, float]:
     """The result, and the seconds that a call takes once it is compiled."""
     compiled, calls = jax.jit(function), 5
-    result = compiled(*arguments).block_until_ready()
-    started = time.perf_counter()
-    for _ in range(calls):
-        result = compiled(*arguments)
-    result.block_until_ready()
+    for _ in range(2):  # The first round compiles, and grows the memory pool.
+        started = time.perf_counter()
+        for _ in range(calls):
+            result = compiled(*arguments)
+        result.block_until_ready()
     return result, (time.perf_counter() - started) / calls
 
 
