@@ -170,9 +170,19 @@ def test_jit_traces_again_only_when_options_change():
     assert len(traces) == 2
 
 
-def test_jit_follows_edits_to_a_model_that_it_closes_over():
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda model, x: model(x),
+        lambda model, x: ft.value_and_grad(lambda m: m(x))(model)[0],
+        lambda model, x: ft.vmap(lambda m, x: m(x), in_axes=(None, 0))(model, x[None]),
+    ],
+    ids=["call", "grad", "vmap"],
+)
+def test_jit_follows_edits_to_a_model_that_it_closes_over(apply):
     model, x, traces = nn.Sequential(nn.Dropout(1.0), nn.LeakyReLU(0.5)), ft.asarray(-8.0), []
-    call = ft.jit(lambda: traces.append(1) or model(x))
+    model.unused = nn.Parameter(0.0)
+    call = ft.jit(lambda: traces.append(1) or apply(model, x))
     for _ in range(2):
         model.train()
         assert call() == 0

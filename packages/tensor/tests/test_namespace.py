@@ -134,6 +134,33 @@ def test_arrays_and_lists_join_the_tensors_they_meet(device):
     assert pickle.loads(pickle.dumps(ft.nn.functional.gelu)) is ft.nn.functional.gelu
 
 
+def test_a_diagonal_may_lie_any_distance_away():
+    x = ft.ones((2, 3))
+    assert [ft.eye(2, k=2**70).sum(), ft.tril(x, k=2**70).sum(), ft.tril(x, k=-(2**70)).sum()] == [
+        0,
+        6,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        lambda x: ft.asarray(x, copy=True),
+        lambda x: x.astype(x.dtype),
+        lambda x: ft.reshape(x, (2,), copy=True),
+        lambda x: ft.zeros_like(x).copy_(x),
+        lambda x: ft.zeros_like(x).at[...].set(x),
+        copy.deepcopy,
+    ],
+)
+def test_a_copy_of_shared_memory_is_its_own(duplicate):
+    array = np.ones(2)
+    result = duplicate(ft.from_dlpack(array))
+    array[:] = 5
+    assert result.tolist() == [1, 1]
+
+
 def test_numpy_reductions_take_tensors():
     x = ft.asarray([1.0, 3.0])
     assert [np.sum(x), np.mean(x), np.max(x), np.var(x, ddof=1), np.all(x)] == [4, 2, 3, 2, True]

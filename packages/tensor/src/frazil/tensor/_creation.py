@@ -260,9 +260,10 @@ def linspace(
     return astype(values, dtype or default)
 
 
-def _offsets(rows: int, columns: int, device: Device) -> Tensor:
-    """Column minus row: the number of the diagonal that each element lies on."""
-    return _native.iota((1, columns), device) - _native.iota((rows, 1), device)
+def _offsets(rows: int, columns: int, k: int, device: Device) -> Tensor:
+    """How far above diagonal k each element lies; a k beyond the matrix counts as just beyond."""
+    k = max(-rows, min(k, columns))
+    return _native.iota((1, columns), device) - (_native.iota((rows, 1), device) + k)
 
 
 def eye(
@@ -276,14 +277,14 @@ def eye(
 ) -> Tensor:
     """Ones on diagonal k, zeros elsewhere."""
     rows, columns = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    return astype(_offsets(rows, columns, as_device(device)) == k, dtype or float32)
+    return astype(_offsets(rows, columns, k, as_device(device)) == 0, dtype or float32)
 
 
 def _triangle(op: str, x: Tensor, k: int) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"{op}: needs at least 2 axes, got shape {x.shape}")
-    offsets = _offsets(x.shape[-2], x.shape[-1], x.device)
-    return _native.where(offsets <= k if op == "tril" else offsets >= k, x, zeros_like(x))
+    offsets = _offsets(x.shape[-2], x.shape[-1], k, x.device)
+    return _native.where(offsets <= 0 if op == "tril" else offsets >= 0, x, zeros_like(x))
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:

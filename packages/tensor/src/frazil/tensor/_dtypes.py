@@ -136,8 +136,8 @@ def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
     """x converted to `dtype`, and moved to `device` if one is given."""
-    if not copy and dtype is x.dtype and as_device(device, x.device) == x.device:
-        return x
+    if dtype is x.dtype and as_device(device, x.device) == x.device:
+        return _native.copy(x) if copy else x
     result = _native.astype(x, check_dtype("astype", dtype))
     return result if device is None else _native.to_device(result, as_device(device))
 

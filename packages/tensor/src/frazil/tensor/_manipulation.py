@@ -22,8 +22,8 @@ def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1) -> Tens
 
 
 def reshape(x: Tensor, /, shape: Ints, *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape; one size may be -1. `copy` has no effect."""
-    return _native.reshape(x, as_ints(shape))
+    """The same elements in another shape; one size may be -1."""
+    return _native.reshape(_native.copy(x) if copy else x, as_ints(shape))
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:

@@ -163,15 +163,14 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
 
 
 def _copy(self: Tensor, memo: object = None) -> Tensor:
-    # Values never change, so a new handle is a full copy.
-    tensor = _rebuild(type(self), self)
+    tensor = _rebuild(type(self), _native.copy(self))
     getattr(tensor, "__dict__", {}).update(getattr(self, "__dict__", {}))
     return tensor
 
 
 def _copy_into(self: Tensor, source: Any, /) -> Tensor:
     """Overwrites this tensor with `source`, converted to its shape, dtype and device."""
-    value = asarray(source, dtype=self.dtype, device=self.device)
+    value = asarray(source, dtype=self.dtype, device=self.device, copy=True)
     self._assign(value if value.shape == self.shape else _native.broadcast_to(value, self.shape))
     return self
 
@@ -191,7 +190,7 @@ def _to(
     """This tensor on another device, in another dtype, or both."""
     if isinstance(device, DType):
         device, dtype = None, device
-    return _dtypes.astype(self, dtype or self.dtype, device=device)
+    return Tensor(_dtypes.astype(self, dtype or self.dtype, copy=False, device=device))
 
 
 def _reshape(self: Tensor, *shape: Any) -> Tensor:

@@ -16,7 +16,9 @@ from ._typing import Axes, Operand
 
 def _accumulator(x: Tensor, dtype: DType | None) -> Tensor:
     """Integers are summed in 64 bits unless a dtype is named."""
-    return astype(x, dtype or {"b": int64, "i": int64, "u": uint64}.get(x.dtype.kind, x.dtype))
+    return astype(
+        x, dtype or {"b": int64, "i": int64, "u": uint64}.get(x.dtype.kind, x.dtype), copy=False
+    )
 
 
 def _total(

@@ -23,6 +23,9 @@ class Parameter(Tensor):
         super().__init__(asarray(data))
         self.requires_grad = requires_grad
 
+    def _watch(self) -> None:
+        depend_on(self, "requires_grad")
+
 
 class Stateful:
     """Every subclass is a pytree whose leaves are the tensors among its attributes."""
@@ -87,11 +90,15 @@ _PLAIN = frozenset({type(None), bool, int, float, str})
 def _flatten(root: Stateful) -> tuple[list[Tensor], Hashable]:
     leaves: list[Tensor] = []
     seen: dict[int, int] = {}
+    # Under jit, grad and vmap run on a copy: the original is watched as it is taken apart.
+    watching = _native.is_tracing()
 
     def each(values: Any) -> tuple[Any, ...]:
         return tuple([v if type(v) in _PLAIN else describe(v) for v in values])
 
     def describe(value: Any) -> tuple[Any, ...]:
+        if watching and isinstance(value, (Stateful, StateMapping, Parameter)):
+            value._watch()
         if isinstance(value, (Tensor, Stateful)):
             if id(value) in seen:
                 return "again", seen[id(value)]
@@ -167,7 +174,7 @@ class StateMapping(dict[str, Any]):
 def is_trained(leaf: Any) -> bool:
     if not isinstance(leaf, Parameter):
         return True
-    depend_on(leaf, "requires_grad")
+    leaf._watch()
     return leaf.requires_grad
 
 

@@ -41,8 +41,11 @@ class Module(Stateful):
         if forward is None:
             raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
         self._watch()
-        depend_on(self, "training")
         return forward(*args, **kwargs)
+
+    def _watch(self) -> None:
+        super()._watch()
+        depend_on(self, "training")
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
@@ -218,7 +221,7 @@ class Module(Stateful):
 
     def state_dict(self) -> dict[str, Tensor]:
         """Parameters and persistent buffers under PyTorch's keys: a snapshot that costs no copy."""
-        return {name: Tensor(tensor) for name, tensor in self._entries().items()}
+        return {name: _native.copy(tensor) for name, tensor in self._entries().items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
@@ -229,7 +232,7 @@ class Module(Stateful):
         """
         entries = self._entries()
         values = {
-            name: asarray(state_dict[name], dtype=x.dtype, device=x.device)
+            name: asarray(state_dict[name], dtype=x.dtype, device=x.device, copy=True)
             for name, x in entries.items()
             if name in state_dict
         }
