@@ -150,3 +150,21 @@ def test_attention_gradients_with_scores_far_below_zero(cuda, rng, queries, keys
         return attend(mask)(q, k, v)
 
     check(function, [q, k, v], "float16", cuda, slack=30 if queries == 1 else 1)
+
+
+def test_results_of_more_than_two_to_the_31_elements(cuda):
+    rows = (1 << 16) + 8
+    x = ft.astype(ft.arange(rows, device=cuda) == rows - 1, ft.bfloat16)[:, None] + ft.ones(
+        8, dtype=ft.bfloat16, device=cuda
+    )
+    ends = ft.asarray([0, -1], device=cuda)
+    product = x @ ft.ones((8, 1 << 15), dtype=ft.bfloat16, device=cuda)
+    assert product[ends, -1].tolist() == [8, 16]
+    del product
+    images = ft.broadcast_to(x[:, :, None, None], (rows, 8, 32, 32))
+    weight = ft.ones((32, 8, 1, 1), dtype=ft.bfloat16, device=cuda)
+    assert ft.nn.functional.conv2d(images, weight)[:, -1, -1, -1][ends].tolist() == [8, 16]
+
+
+def test_attention_on_a_batch_larger_than_a_grid(cuda, rng):
+    check(attend(), [rng.standard_normal((66_000, 1, 2, 8)) for _ in range(3)], "float16", cuda)

@@ -181,3 +181,8 @@ def test_lent_memory_is_not_reused_while_the_borrower_reads_it(cuda):
         del t
         ft.eval([ft.arange(1 << 20, device=cuda) * i for i in range(4)])
         assert total.item() == (1 << 19) * ((1 << 20) - 1)
+
+
+def test_gradients_pass_through_our_own_tensors():
+    gradient = ft.grad(lambda x: ft.sum(ft.from_dlpack(x, copy=True) ** 2))(ft.arange(3.0))
+    assert gradient.tolist() == [0, 2, 4]

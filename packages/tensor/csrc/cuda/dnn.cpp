@@ -89,6 +89,8 @@ dnn::Layout arrange_heads(Backend& backend, View& view) {
 // cuDNN has fused attention for 16-bit floats only. A single query is left to the generated
 // kernels: it reads each key once anyway, and decoding would build a plan for every new length.
 bool suits_cudnn(const Attention& kernel) {
+  // Batch and heads become axes of a grid. Past CUDA's limit a plan builds, but does not launch.
+  if (std::max(kernel.q.shape[0], kernel.q.shape[1]) > 65535) return false;
   return size_of(kernel.q.dtype) == 2 && kernel.q.shape[2] > 1 && kernel.k.shape[2] > 1 &&
          kernel.q.shape[3] % 8 == 0 && kernel.v.shape[3] % 8 == 0;
 }

@@ -157,6 +157,7 @@ void GeneratedKernels::run(const Reduce& kernel) {
 }
 
 void GeneratedKernels::run(const Scan& kernel) {
+  constexpr int kItems = 4;
   const View &input = kernel.input, &output = kernel.output;
   const int axis = kernel.axis;
   const DType value = compute_type(input.dtype);
@@ -165,13 +166,15 @@ void GeneratedKernels::run(const Scan& kernel) {
   Loop lines(input.shape, without(order, axis), scan.operands);
   scan.add_operands(lines, 1);
   scan.add_loop("kRank", lines);
+  scan.set("kItems", kItems);
   scan.set_type("Element", type_name(input.dtype));
   scan.set_type("Value", type_name(value));
   scan.set_combine(combine_name(kernel.reduction));
 
   const bool columns = order.back() != axis;
   const int64_t length = input.shape[axis], team = team_size(lines.count(), length, columns);
-  const int64_t chunk = team * std::max<int64_t>(16, ceil_div(length, team * kMaxSplits));
+  const int64_t tile = team * kItems;
+  const int64_t chunk = tile * std::max<int64_t>(16, ceil_div(length, tile * kMaxSplits));
   scan.blocks = ceil_div(lines.count(), kThreads / team);
   scan.splits = ceil_div(length, chunk);
   scan.add({length, chunk, input.strides[axis], output.strides[axis], team, columns});
@@ -189,7 +192,7 @@ void GeneratedKernels::run(const Scan& kernel) {
 }
 
 void GeneratedKernels::run(const ArgSort& kernel) {
-  constexpr int64_t kTile = 1024, kMerged = 8;
+  constexpr int64_t kTile = 1024;
   const View &input = kernel.input, &output = kernel.output;
   const int axis = kernel.axis;
   const int64_t length = input.shape[axis];
@@ -201,7 +204,6 @@ void GeneratedKernels::run(const ArgSort& kernel) {
   sort.set_type("Element", type_name(input.dtype));
   sort.set_type("Key", long_keys ? "u64" : "unsigned");
   sort.set("kTile", kTile);
-  sort.set("kMerged", kMerged);
   sort.add({length, input.strides[axis], output.strides[axis], kernel.descending});
 
   View from, to;
@@ -218,8 +220,7 @@ void GeneratedKernels::run(const ArgSort& kernel) {
   const int64_t run = next_power_of_two(std::min(length, kTile));
   pass(ceil_div(lines.count(), kTile / run) * ceil_div(length, kTile), run, length <= kTile);
   for (int64_t merged = kTile; merged < length; merged *= 2) {
-    pass(ceil_div(lines.count() * ceil_div(length, kMerged), kThreads), merged,
-         2 * merged >= length);
+    pass(lines.count() * ceil_div(length, kTile), merged, 2 * merged >= length);
   }
 }
 

@@ -4,8 +4,7 @@
 // The first launch sorts runs of up to kTile pairs in shared memory, and each later one merges
 // neighbouring runs. The launch that has no `to` writes the positions to the output.
 //
-// Settings: kRank; Element; Key, an unsigned type as wide as its compute type; kTile; kMerged, the
-// pairs that one thread merges.
+// Settings: kRank; Element; Key, an unsigned type as wide as its compute type; kTile.
 
 struct alignas(sizeof(Key) + sizeof(I) > 8 ? 16 : 8) Pair {
   Key key;
@@ -51,8 +50,7 @@ inline void emit(const Arguments& p, i64 line, i64 j, Pair pair) {
 }
 
 // A bitonic network. Short lines share a tile, and the padding of a run sorts to its end.
-inline void make_runs(const Arguments& p) {
-  __shared__ Pair tile[kTile];
+inline void make_runs(const Arguments& p, Pair* tile) {
   const int run = p.run;
   const unsigned runs_a_line = (p.length + kTile - 1) / kTile;
   const auto for_each_slot = [&](auto visit) {
@@ -91,40 +89,61 @@ inline void make_runs(const Arguments& p) {
   });
 }
 
-// Each thread finds by bisection where its share of the merged run starts in the two halves.
-inline void merge_runs(const Arguments& p) {
-  const i64 threads_a_line = (p.length + kMerged - 1) / kMerged;
-  const i64 line = thread_number() / threads_a_line;
-  if (line >= p.lines.count) return;
-  const i64 first = thread_number() % threads_a_line * kMerged;
-  const i64 start = first & -(2 * p.run);
-  const I left_size = min(p.run, p.length - start);
-  const I right_size = min(p.run, p.length - start - left_size);
-  const Pair* left = p.from + line * p.length + start;
-  const Pair* right = left + left_size;
-
-  const I before = first - start;
-  I i = max(I(0), before - right_size);
-  for (I high = min(before, left_size); i < high;) {
-    const I middle = i + (high - i) / 2;
-    if (left[middle] < right[before - 1 - middle]) {
-      i = middle + 1;
+// How many of the first `count` pairs of two merged runs come from the left one.
+template <class N>
+inline N left_share(const Pair* left, N left_size, const Pair* right, N right_size, N count) {
+  N low = max(N(0), count - right_size);
+  for (N high = min(count, left_size); low < high;) {
+    const N middle = low + (high - low) / 2;
+    if (left[middle] < right[count - 1 - middle]) {
+      low = middle + 1;
     } else {
       high = middle;
     }
   }
-  I k = before - i;
+  return low;
+}
+
+// A block makes one tile of a merged run. It fetches the pieces of the two halves that belong
+// there, and its threads divide those among themselves in the same way.
+inline void merge_runs(const Arguments& p, Pair* tile) {
+  __shared__ I from_left[2];
+  const unsigned tiles_a_line = (p.length + kTile - 1) / kTile;
+  const i64 line = blockIdx.x / tiles_a_line, first = i64(blockIdx.x % tiles_a_line) * kTile;
+  const i64 start = first & -(2 * p.run);
+  const int size = min(i64(kTile), p.length - first);
+  const I left_size = min(p.run, p.length - start);
+  const I right_size = min(p.run, p.length - start - left_size);
+  const Pair* left = p.from + line * p.length + start;
+  const Pair* right = left + left_size;
+  const I before = first - start;
+  if (threadIdx.x < 2) {
+    from_left[threadIdx.x] =
+        left_share(left, left_size, right, right_size, I(before + (threadIdx.x ? size : 0)));
+  }
+  __syncthreads();
+  const int split = from_left[1] - from_left[0];
+  left += from_left[0];
+  right += before - from_left[0];
+  for (int i = threadIdx.x; i < size; i += kThreads) {
+    tile[i] = i < split ? left[i] : right[i - split];
+  }
+  __syncthreads();
+
+  const int begin = min(int(threadIdx.x) * (kTile / kThreads), size);
+  int i = left_share(tile, split, tile + split, size - split, begin), k = split + begin - i;
 #pragma unroll 1
-  for (i64 j = first; j < min(first + kMerged, p.length); ++j) {
-    const bool take_left = k == right_size || (i < left_size && left[i] < right[k]);
-    emit(p, line, j, take_left ? left[i++] : right[k++]);
+  for (int j = begin; j < min(begin + kTile / kThreads, size); ++j) {
+    const bool take_left = k == size || (i < split && tile[i] < tile[k]);
+    emit(p, line, first + j, tile[take_left ? i++ : k++]);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) sort(const __grid_constant__ Arguments p) {
+  __shared__ Pair tile[kTile];
   if (p.from) {
-    merge_runs(p);
+    merge_runs(p, tile);
   } else {
-    make_runs(p);
+    make_runs(p, tile);
   }
 }

@@ -82,7 +82,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
             )
         shared = _native.to_device(shared, target)
         _native.evaluate([shared])
-    elif copy and not shared._abstract:
+    elif copy and not (shared is x and _native.is_tracing()):
         stream = 0  # Our own streams need no telling.
         return _native.from_dlpack(_native.to_dlpack(shared, stream, True, True))
     return Tensor(shared)
