@@ -218,11 +218,13 @@ def test_a_child_forked_during_parallel_work_computes():
 import os, signal, threading, warnings, frazil.tensor as ft
 warnings.simplefilter("ignore", DeprecationWarning)
 def work():
-    x = ft.ones((400, 400))
-    return float(((x + x) @ x).sum())
+    x = ft.ones((200, 200))
+    y = ft.nn.functional.conv2d(ft.ones((4, 16, 48, 48)), ft.ones((16, 16, 3, 3)))
+    return float(((x + x) @ x).sum() + y.sum())
 def keep_busy():
     while not done:
         work()
+signal.alarm(120)
 done, expected = False, work()
 thread = threading.Thread(target=keep_busy)
 thread.start()

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <type_traits>
 
+#include "cpu/memory.h"
+
 // Declared here because distributions disagree on where cblas.h lives and on whose it is. Both
 // supported builds have 32-bit integers; the bundled one prefixes its symbols.
 #ifdef FRAZIL_BLAS_BUNDLED
@@ -43,6 +45,10 @@ struct Scopes {
 };
 
 Scopes* scopes = [] {
+  // fork() runs handlers last to first, and kernels allocate inside a scope. The allocator's
+  // handler must therefore be registered before this one, or it would hold the lock that they wait
+  // for.
+  memory_stats();
   pthread_atfork(
       [] {
         std::unique_lock lock(scopes->mutex);

@@ -37,11 +37,14 @@ struct Heap {
 };
 
 // Never destroyed, since buffers may outlive static destructors.
-Heap& heap = *[] {
-  const auto unlock = [] { heap.mutex.unlock(); };
-  pthread_atfork([] { heap.mutex.lock(); }, unlock, unlock);
-  return new Heap;
-}();
+Heap& the_heap() {
+  static Heap& heap = *[] {
+    const auto unlock = [] { the_heap().mutex.unlock(); };
+    pthread_atfork([] { the_heap().mutex.lock(); }, unlock, unlock);
+    return new Heap;
+  }();
+  return heap;
+}
 
 // Eight sizes to each doubling, so that tensors of nearly one size share blocks.
 size_t capacity_for(size_t bytes) {
@@ -68,6 +71,7 @@ void* fresh_block(size_t capacity) {
 class HostBuffer final : public Buffer {
  public:
   explicit HostBuffer(size_t size) : block_{nullptr, capacity_for(size)} {
+    Heap& heap = the_heap();
     const std::lock_guard lock(heap.mutex);
     if (block_.capacity >= kSmallestCached) {
       // The newest is the likeliest to be in the processor's cache.
@@ -96,6 +100,7 @@ class HostBuffer final : public Buffer {
   }
 
   ~HostBuffer() override {
+    Heap& heap = the_heap();
     const std::lock_guard lock(heap.mutex);
     heap.stats.active -= bytes;
     if (block_.capacity < kSmallestCached || block_.capacity > kCacheLimit) {
@@ -116,16 +121,19 @@ class HostBuffer final : public Buffer {
 std::shared_ptr<Buffer> allocate(size_t bytes) { return std::make_shared<HostBuffer>(bytes); }
 
 MemoryStats memory_stats() {
+  Heap& heap = the_heap();
   const std::lock_guard lock(heap.mutex);
   return heap.stats;
 }
 
 void reset_peak_memory() {
+  Heap& heap = the_heap();
   const std::lock_guard lock(heap.mutex);
   heap.stats.peak = heap.stats.active;
 }
 
 void empty_cache() {
+  Heap& heap = the_heap();
   const std::lock_guard lock(heap.mutex);
   heap.trim(0);
 }
