@@ -195,7 +195,7 @@ def one_core(quick: bool) -> Iterator[Row]:
         return race(waited, 20, rounds)  # type: ignore[arg-type]
 
     check_bits(jax.random.bits(key, shape))
-    calls = {
+    calls: dict[str, Call] = {
         "chacha20 (jit, fresh buffer)": jitted(jax.random.bits, key, shape),
         "OpenSSL (reused)": openssl(MIB),
         "chacha20 (Generator, reused)": partial(chacha.Generator().bits_, np.zeros(shape, "u4")),
@@ -214,7 +214,7 @@ def one_core(quick: bool) -> Iterator[Row]:
 def scaling(quick: bool) -> Iterator[Row]:
     size = (32 if quick else 256) * MIB
     array = np.zeros(size // 4, np.float32)
-    calls = {
+    calls: dict[str, Call] = {
         "jit (fresh buffer)": jitted(chacha.normal, chacha.key(SECRET), array.shape),
         "Generator (reused)": partial(chacha.Generator().normal_, array),
     }

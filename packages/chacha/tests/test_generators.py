@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -86,6 +87,16 @@ def test_a_forked_child_repeats_only_streams_with_a_given_secret():
     output = subprocess.check_output([sys.executable, "-c", FORK], text=True, timeout=120)
     child, parent = map(str.split, output.splitlines())
     assert [a == b for a, b in zip(child, parent, strict=True)] == [False, True, False, False, True]
+
+
+@pytest.mark.parametrize("make", [chacha.BitGenerator, chacha.Generator])
+def test_multiprocessing_sends_a_new_secret_unless_one_was_given(make):
+    near, far = multiprocessing.Pipe()
+    fresh, given = make(rounds=12), make(SECRET)
+    near.send([fresh, given])
+    renewed, same = (generator.state for generator in far.recv())
+    assert renewed["secret"] != fresh.state["secret"]
+    assert (renewed["rounds"], renewed["os_seeded"], same) == (12, True, given.state)
 
 
 SHAPE = (7, 11)

@@ -92,6 +92,21 @@ def test_grad_through_scan_and_remat(key):
     assert_allclose(slope, np.prod(jax.vmap(chacha.normal)(keys)), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        chacha.normal,
+        lambda k: chacha.add_gaussian_noise(k, [1.0, 2.0], 1.0),
+        lambda k: jax.grad(lambda x: chacha.uniform(k, maxval=x))(2.0),
+    ],
+)
+def test_jaxs_reuse_checker_sees_our_samplers(key, use):
+    with jax.debug_key_reuse(True):
+        jax.jit(lambda k: [use(child) for child in split(k)]).trace(key)
+        with pytest.raises(jax.errors.KeyReuseError):
+            jax.jit(lambda k: (use(k), use(k))).trace(key)
+
+
 def test_jax_random_samplers_take_the_key(key):
     assert sorted(jax.random.permutation(key, 100).tolist()) == list(range(100))
     assert_allclose(jax.random.gamma(key, 3.0, (4000,)).mean(), 3, atol=0.15)

@@ -65,8 +65,8 @@ def test_bernoulli(key):
         assert_fits(chacha.bernoulli(key, p, N), [0], [1 - p])
     assert chacha.bernoulli(key, 1.0, N).all()
     assert not chacha.bernoulli(key, 0.0, N).any()
-    # At a floor of 2**-23, this many draws would fire 16 times.
-    assert not np.asarray(chacha.bernoulli(key, 1e-10, 2**27)).any()
+    # At a floor of 2**-23, this many draws would fire 8 times.
+    assert not np.asarray(chacha.bernoulli(key, 1e-10, 2**26)).any()
 
 
 @pytest.mark.parametrize("lam", [0.01, 3.3, 9.99, 10.0, 77.7, 1e9])

@@ -173,6 +173,8 @@ def test_the_kernel_refuses_a_bad_traced_parameter(key, name):
         (lambda k: chacha.discrete_laplace(k, jnp.array(np.nan)), ValueError, "got scale=nan"),
         (lambda k: chacha.add_gaussian_noise(k, 1.0, -1), ValueError, "got sigma=-1.0"),
         (lambda k: chacha.add_gaussian_noise(k, 1.0, [1, 2]), ValueError, "must be a scalar"),
+        (lambda k: chacha.add_gaussian_noise(k, np.array([1e9 + 31]), 1), TypeError, "x64"),
+        (lambda k: chacha.add_gaussian_noise(k, [0.1], 1), TypeError, r"\[0\] is float64"),
         (lambda k: chacha.add_gaussian_noise(k, {"n": 1}, 1), TypeError, r"\['n'\].*int32"),
     ],
 )

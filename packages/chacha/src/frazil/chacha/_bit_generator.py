@@ -106,3 +106,6 @@ class BitGenerator(np.random.BitGenerator):
 
     def __repr__(self) -> str:
         return f"{_NAME}(rounds={self._rounds})"
+
+
+_secrets.renew_between_processes(BitGenerator)

@@ -66,7 +66,7 @@ def stream_xor(secret: Secret, nonce: Secret, data: Any, counter: int = 0) -> An
     """Encrypts or decrypts with ChaCha20. Nothing is authenticated; never reuse a nonce.
 
     Args:
-        secret: 32 bytes.
+        secret: 32 bytes that serve nothing else: small nonces are the domains of `chacha.key`.
         nonce: 8 bytes (the original cipher), 12 (RFC 8439) or 24 (XChaCha20).
         data: Bytes, or a uint8 array of NumPy or JAX, read in C order. The result is of the same
             kind, and a JAX array stays on its device.

@@ -136,3 +136,6 @@ def _unless_standard(a: Any, b: Any) -> tuple[Any, ...]:
     """No parameters in place of (0, 1), which selects the kernels that skip the arithmetic."""
     standard = isinstance(a, int | float) and isinstance(b, int | float) and (a, b) == (0, 1)
     return () if standard else (a, b)
+
+
+_secrets.renew_between_processes(Generator)

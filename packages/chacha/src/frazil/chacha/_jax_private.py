@@ -14,7 +14,7 @@ import jax
 def _lost(what: str, error: Exception) -> None:
     warnings.warn(
         f"frazil.chacha does not know the internals of jax {jax.__version__} ({error!r}), so "
-        f"{what}. Upgrade frazil-chacha, or use jax 0.10 to 0.12.",
+        f"{what}. Upgrade frazil-chacha, or use jax 0.9.2 to 0.12.",
         RuntimeWarning,
         stacklevel=2,
     )

@@ -122,3 +122,9 @@ def rounds_of(operation: str, key: Any) -> int:
             f"{operation}: expected one key, got an array of shape {key.shape}; use jax.vmap"
         )
     return rounds
+
+
+def mark_used(key: jax.Array) -> None:
+    """Tells `jax.debug_key_reuse` of a draw; it sees no use in reading a key's words."""
+    if jax.config.jax_debug_key_reuse:
+        jax.random.split(key)

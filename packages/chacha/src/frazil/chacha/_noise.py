@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from . import _params
-from ._keys import rounds_of
+from ._keys import mark_used, rounds_of
 from ._native import Kind, Type
 from ._primitive import OutSharding, draw
 from ._samplers import Shape, result_dtype, sample
@@ -67,6 +67,13 @@ def _noised_jvp(spec: Spec, primals: Any, tangents: Any) -> tuple[jax.Array, jax
     return out, slope
 
 
+def _loses_bits(leaf: Any, dtype: np.dtype) -> bool:
+    if isinstance(leaf, jax.Array):
+        return False
+    host = np.asarray(leaf)
+    return host.dtype != dtype and not np.array_equal(host, host.astype(dtype), equal_nan=True)
+
+
 def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
     """Adds Gaussian noise of standard deviation `sigma` to every float array of a pytree.
 
@@ -83,6 +90,8 @@ def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
             "split the key and call this for each"
         )
     leaves, structure = jax.tree_util.tree_flatten_with_path(tree)
+    mark_used(key)
+    words = jax.random.key_data(key)
     noised, first = [], 0
     for path, leaf in leaves:
         values = jnp.asarray(leaf)
@@ -90,6 +99,12 @@ def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
             raise TypeError(
                 f"{operation}: tree{jax.tree_util.keystr(path)} has dtype {values.dtype}, not one "
                 f"of {', '.join(_params.FLOATS)}; to integers, add chacha.discrete_gaussian"
+            )
+        if _loses_bits(leaf, values.dtype):
+            raise TypeError(
+                f"{operation}: tree{jax.tree_util.keystr(path)} is float64, and JAX would round it "
+                "to float32 before the noise, which raises its sensitivity. Turn on jax_enable_x64, "
+                "use chacha.Generator().add_gaussian_noise_, or round it yourself and allow for that"
             )
         spec = Spec(
             kind,
@@ -101,6 +116,6 @@ def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
             # Every leaf asks, as the compiler drops the check of a leaf that goes unused.
             unchecked=scale.host is None,
         )
-        noised.append(_noised(spec, key, scale.operand, values))
+        noised.append(_noised(spec, words, scale.operand, values))
         first += values.size
     return jax.tree_util.tree_unflatten(structure, noised)

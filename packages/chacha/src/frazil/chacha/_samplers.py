@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from . import _params
-from ._keys import rounds_of
+from ._keys import mark_used, rounds_of
 from ._native import Kind
 from ._primitive import OutSharding, draw
 from ._spec import Operand, Spec
@@ -39,6 +39,7 @@ def sample(
         params=tuple(Operand(param.type, param.shape != ()) for param in params),
         unchecked=any(param.host is None for param in params),
     )
+    mark_used(key)
     return draw(spec, out_sharding, key, *(param.operand for param in params))
 
 
@@ -54,7 +55,7 @@ def _ranged(key: Any, shape: Any, dtype: np.dtype, out_sharding: OutSharding, *b
     def jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         out = rule(*primals)
         wide = np.dtype(np.float64 if dtype == np.float64 else np.float32)
-        unit = sample(Kind.uniform, primals[0], out.shape, wide, out_sharding)
+        unit = sample(Kind.uniform, jax.random.clone(primals[0]), out.shape, wide, out_sharding)
         slope = jnp.zeros_like(unit)
         for i, tangent in tangents[1].items():
             if tangent.dtype != jax.dtypes.float0:

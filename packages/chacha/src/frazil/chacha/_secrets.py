@@ -4,6 +4,7 @@ import operator
 import os
 import struct
 import weakref
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Protocol
 
 Secret = bytes | bytearray | memoryview
@@ -70,3 +71,15 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def _for_another_process(generator: Any) -> Any:
+    state = generator.state
+    return (
+        (type(generator), (None, state["rounds"])) if state["os_seeded"] else generator.__reduce__()
+    )
+
+
+def renew_between_processes(cls: type) -> None:
+    """multiprocessing pickles what it hands to workers, and that too must not repeat a stream."""
+    ForkingPickler.register(cls, _for_another_process)
