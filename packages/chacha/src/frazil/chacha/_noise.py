@@ -103,8 +103,8 @@ def add_gaussian_noise(key: jax.Array, tree: Tree, sigma: ArrayLike) -> Tree:
         if _loses_bits(leaf, values.dtype):
             raise TypeError(
                 f"{operation}: tree{jax.tree_util.keystr(path)} is float64, and JAX would round it "
-                "to float32 before the noise, which raises its sensitivity. Turn on jax_enable_x64, "
-                "use chacha.Generator().add_gaussian_noise_, or round it yourself and allow for that"
+                "to float32 before the noise, which raises its sensitivity. Turn on x64 mode, "
+                "use Generator.add_gaussian_noise_, or round it yourself and allow for that"
             )
         spec = Spec(
             kind,
