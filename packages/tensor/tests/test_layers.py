@@ -101,6 +101,8 @@ FUNCTIONS = [
     ("interpolate(a, (3, 4), mode='bilinear', antialias=True)", IMAGE),
     ("interpolate(a, (4, 9), mode='bicubic', antialias=True)", IMAGE),
     ("pad(a, (2, 1), value=3.0)", SIGNAL),
+    ("pad(a, (2, -1), 'circular')", SIGNAL),
+    ("interpolate(a, scale_factor=(1.1, 1.5), mode='bilinear')", IMAGE),
     ("normalize(a)", SIGNAL),
     ("normalize(a, 1.5, -1)", SIGNAL),
     ("one_hot(b, 5) * a", "x(3, 5), labels(4, 3)"),

@@ -1,6 +1,7 @@
 """Modules as containers and pytrees, and their state under the transforms."""
 
 import copy
+import functools
 import pickle
 
 import numpy as np
@@ -111,8 +112,16 @@ def test_a_buffer_is_updated_in_place_under_jit():
     counter()
     call(counter)
     assert counter.calls == 3
-    with pytest.raises(TypeError, match=r"self.calls.copy_"):
-        ft.jit(lambda counter: setattr(counter, "calls", counter.calls + 1))(counter)
+    for name in ("calls", "new"):
+        with pytest.raises(TypeError, match=f"self.{name}.copy_"):
+            ft.jit(lambda counter, name: setattr(counter, name, counter.calls + 1))(counter, name)
+    assert ft.jit(lambda x: nn.LayerNorm(2)(x))(ft.ones(2)).tolist() == [0, 0]
+
+
+def test_equal_options_of_different_types_trace_apart():
+    model, call = nn.Module(), ft.jit(lambda model: ft.asarray(model.option))
+    for model.option in (1, 1.0, True, 0.0, -0.0):
+        assert repr(call(model).item()) == repr(model.option)
 
 
 def test_integer_inputs_are_not_truncated():
@@ -174,10 +183,11 @@ def test_jit_traces_again_only_when_options_change():
     "apply",
     [
         lambda model, x: model(x),
+        lambda model, x: functools.reduce(lambda x, layer: layer.forward(x), model, x),
         lambda model, x: ft.value_and_grad(lambda m: m(x))(model)[0],
         lambda model, x: ft.vmap(lambda m, x: m(x), in_axes=(None, 0))(model, x[None]),
     ],
-    ids=["call", "grad", "vmap"],
+    ids=["call", "forward", "grad", "vmap"],
 )
 def test_jit_follows_edits_to_a_model_that_it_closes_over(apply):
     model, x, traces = nn.Sequential(nn.Dropout(1.0), nn.LeakyReLU(0.5)), ft.asarray(-8.0), []

@@ -23,16 +23,34 @@ class Parameter(Tensor):
         super().__init__(asarray(data))
         self.requires_grad = requires_grad
 
-    def _watch(self) -> None:
-        depend_on(self, "requires_grad")
+
+class _Edits:
+    """What jit watches to learn that an object's attributes have changed."""
+
+    def __init__(self) -> None:
+        # A count of edits, and a bit that `training` flips, so that both its traces stay cached.
+        self.version = (0, False)
+        # Made by the function under transformation, so that nothing set on it can be lost.
+        self.local = _native.is_tracing()
+
+    def count(self) -> None:
+        # What a traced function itself sets must not make its own trace stale.
+        if not _native.is_tracing():
+            self.version = (self.version[0] + 1, self.version[1])
+
+
+_get = object.__getattribute__
 
 
 class Stateful:
-    """Every subclass is a pytree whose leaves are the tensors among its attributes."""
+    """Every subclass is a pytree whose leaves are the tensors among its attributes.
 
-    # A count of edits to the attributes. As a slot, it stays out of the pytree's structure.
-    __slots__ = ("__dict__", "__weakref__", "_revision")
-    _revision: int
+    A jitted function that closes over one and reads any attribute traces again after an edit.
+    """
+
+    # As a slot, `_edits` stays out of the pytree's structure.
+    __slots__ = ("__dict__", "__weakref__", "_edits")
+    _edits: _Edits
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -40,34 +58,43 @@ class Stateful:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
-        object.__setattr__(instance, "_revision", 0)
+        object.__setattr__(instance, "_edits", _Edits())
         return instance
 
-    def _edited(self) -> None:
-        # What a traced function itself sets must not make its own trace stale.
-        if not _native.is_tracing():
-            object.__setattr__(self, "_revision", self._revision + 1)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
-    def _watch(self) -> None:
-        """Makes a jitted function that closes over this object trace again after an edit."""
-        depend_on(self, "_revision")
+    def __getattribute__(self, name: str) -> Any:
+        depend_on(_get(self, "_edits"), "version")
+        return _get(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # `training` is watched by value, so that both of its traces stay in the cache.
-        if name != "training" and _differs(vars(self).get(name, self), value):
-            self._edited()
+        edits = self._edits
+        if name == "training":
+            flipped = bool(value) != bool(getattr(self, name, True))
+            edits.version = (edits.version[0], edits.version[1] ^ flipped)
+        elif _differs(vars(self).get(name, self), value):
+            if isinstance(value, Tensor | Stateful) and not edits.local and _native.is_tracing():
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is set inside a transform, where the change "
+                    "would be lost; create it beforehand, and update it in place, "
+                    f"as with self.{name}.copy_(value)"
+                )
+            edits.count()
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        self._edited()
+        self._edits.count()
 
 
 def _differs(old: Any, new: Any) -> bool:
     """Numbers, strings and tuples of them compare by value, and all else by identity."""
     if type(old) is type(new) is tuple and len(old) == len(new):
         return any(map(_differs, old, new))
-    return old is not new and not (type(old) is type(new) in _PLAIN and old == new)
+    if type(old) is type(new) in (int, float, str):
+        return repr(old) != repr(new)
+    return old is not new
 
 
 class _Same:
@@ -84,35 +111,37 @@ class _Same:
 
 
 # A description is a value of one of these types, or a tuple that starts with a tag.
-_PLAIN = frozenset({type(None), bool, int, float, str})
+_PLAIN = frozenset({type(None), int, str})
 
 
 def _flatten(root: Stateful) -> tuple[list[Tensor], Hashable]:
     leaves: list[Tensor] = []
     seen: dict[int, int] = {}
-    # Under jit, grad and vmap run on a copy: the original is watched as it is taken apart.
-    watching = _native.is_tracing()
 
     def each(values: Any) -> tuple[Any, ...]:
         return tuple([v if type(v) in _PLAIN else describe(v) for v in values])
 
     def describe(value: Any) -> tuple[Any, ...]:
-        if watching and isinstance(value, (Stateful, StateMapping, Parameter)):
-            value._watch()
-        if isinstance(value, (Tensor, Stateful)):
+        # This runs at every jitted call, and isinstance would go through __getattribute__.
+        cls = type(value)
+        if cls is float or cls is bool:
+            # 1, 1.0 and True are equal, as are 0.0 and -0.0, and yet they trace differently.
+            return "static", value, cls, value or repr(value)
+        if issubclass(cls, (Tensor, Stateful)):
             if id(value) in seen:
                 return "again", seen[id(value)]
             seen[id(value)] = len(seen)
-            if isinstance(value, Stateful):
-                return "object", type(value), tuple(vars(value)), each(vars(value).values())
+            if issubclass(cls, Stateful):
+                attributes = vars(value)
+                return "object", cls, tuple(attributes), each(attributes.values())
             leaves.append(value)
-            return (
-                ("parameter", value.requires_grad) if isinstance(value, Parameter) else ("tensor",)
-            )
-        if type(value) in (tuple, list):
-            return "sequence", type(value), each(value)
-        if type(value) is dict or isinstance(value, StateMapping):
-            return "mapping", type(value), tuple(value), each(value.values())
+            return ("parameter", is_trained(value)) if issubclass(cls, Parameter) else ("tensor",)
+        if cls is tuple or cls is list:
+            return "sequence", cls, each(value)
+        if cls is dict or issubclass(cls, StateMapping):
+            if cls is not dict:
+                value._watch()
+            return "mapping", cls, tuple(value), each(value.values())
         if isinstance(value, MethodType) and isinstance(value.__self__, Stateful):
             return "method", value.__func__, describe(value.__self__)
         try:
@@ -135,6 +164,7 @@ def _unflatten(structure: Any, children: Sequence[Any]) -> Any:
         match tag:
             case "object":
                 seen.append(instance := Stateful.__new__(details[0]))
+                instance._edits.local = False
                 vars(instance).update(zip(details[1], each(details[2]), strict=True))
                 return instance
             case "parameter" | "tensor":
@@ -174,7 +204,7 @@ class StateMapping(dict[str, Any]):
 def is_trained(leaf: Any) -> bool:
     if not isinstance(leaf, Parameter):
         return True
-    leaf._watch()
+    depend_on(leaf, "requires_grad")
     return leaf.requires_grad
 
 

@@ -91,7 +91,6 @@ class GradScaler(Stateful):
         """Lowers the scale after an overflow, and raises it after growth_interval good steps."""
         if not self.enabled:
             return
-        self._watch()
         streak = E.where(self._finite, self._growth_tracker + 1, 0)
         grow = streak >= self.growth_interval
         grown = self._scale * self.growth_factor

@@ -15,7 +15,6 @@ class _Collection(Module):
         self.add_module(name, item)
 
     def _items(self) -> dict[str, Any]:
-        self._watch()
         return {k: v for k, v in vars(self).items() if isinstance(v, Module)}
 
     def __len__(self) -> int:
@@ -87,7 +86,6 @@ class _OfParameters(_Collection):
         self.register_parameter(name, item if isinstance(item, Parameter) else Parameter(item))
 
     def _items(self) -> dict[str, Any]:
-        self._watch()
         return {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
 
 

@@ -8,7 +8,6 @@ from .. import _native
 from .._creation import asarray
 from .._native import Device, DType, Tensor
 from .._state import Parameter, Stateful
-from .._transforms import depend_on
 
 __all__ = ["Module", "Parameter", "layer"]
 
@@ -40,30 +39,15 @@ class Module(Stateful):
         forward = getattr(self, "forward", None)
         if forward is None:
             raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
-        self._watch()
         return forward(*args, **kwargs)
 
-    def _watch(self) -> None:
-        super()._watch()
-        depend_on(self, "training")
-
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
-        if (
-            isinstance(old, Tensor)
-            and isinstance(value, Tensor)
-            and not isinstance(value, Parameter)
-        ):
-            if isinstance(old, Parameter):
-                raise TypeError(
-                    f"{type(self).__name__}.{name} is a parameter: assign an nn.Parameter, "
-                    "or overwrite its values with .copy_()"
-                )
-            if value is not old and _native.is_tracing():
-                raise TypeError(
-                    f"{type(self).__name__}.{name} is replaced inside a transform, where the "
-                    f"change would be lost; write self.{name}.copy_(value) or update it in place"
-                )
+        plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
+        if plain and isinstance(vars(self).get(name), Parameter):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter: assign an nn.Parameter, "
+                "or overwrite its values with .copy_()"
+            )
         super().__setattr__(name, value)
 
     def _register(self, op: str, name: str, value: Any, kind: type) -> None:

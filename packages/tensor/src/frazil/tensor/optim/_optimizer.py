@@ -84,7 +84,7 @@ class Optimizer(Stateful):
         names = self._slot_names(group)
         device = params[0].device
         group.update(params=params, lr=asarray(float(group["lr"]), dtype=float64, device=device))
-        self._edited()
+        self._edits.count()
         self.param_groups.append(ParamGroup(group))
         self._steps.append(zeros((), dtype=int64, device=device))
         self._slots.append(
@@ -132,7 +132,6 @@ class Optimizer(Stateful):
         return found
 
     def _step(self, model: Any, grads: Any, only_if: Tensor | None) -> None:
-        self._watch()
         gradients = self._gradients(model, grads)
         changes: list[tuple[Tensor, Tensor]] = []
         for group, count, states in zip(self.param_groups, self._steps, self._slots, strict=True):

@@ -44,7 +44,6 @@ class LRScheduler(Stateful):
         raise NotImplementedError
 
     def _apply(self) -> None:
-        self._watch()
         step = self.last_epoch.astype(float64)
         for group, (rate, base) in enumerate(zip(self._rates, self.base_lrs, strict=True)):
             rate.copy_(self._rate(base, step, group))

@@ -35,6 +35,10 @@ def pad(
     pairs = [(0, 0)] * (input.ndim - len(amounts) // 2) + list(
         zip(amounts[-2::-2], amounts[::-2], strict=True)
     )
+    if mode == "circular" and min(amounts, default=0) < 0:
+        # PyTorch wraps what is left after cropping, though it reflects what was there before.
+        cropped = _pad(input, [min(n, 0) for n in amounts])
+        return _pad(cropped, [max(n, 0) for n in amounts], mode)
     grown = [(max(before, 0), max(after, 0)) for before, after in pairs]
     result = _padding.pad(input, grown, _PAD_MODES[mode], constant_values=value or 0)
     for axis, (before, after) in enumerate(pairs):
@@ -44,6 +48,10 @@ def pad(
         if min(before, after) < 0:
             result = narrow(result, axis, max(-before, 0), size)
     return result
+
+
+# Inside `pad`, PyTorch's name for the argument hides the function.
+_pad = pad
 
 
 def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
@@ -134,6 +142,8 @@ def interpolate(
     x = widen(input) if mode in _RANKS else input
     for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2):
         extent = x.shape[axis]
+        if count == extent and mode not in ("bicubic", "nearest-exact") and not antialias:
+            continue  # As in PyTorch, even if the scale factor is not quite 1.
         if mode in _RANKS:
             places, weights = _taps(
                 extent, count, scale, mode == "bicubic", bool(align_corners), antialias
