@@ -129,7 +129,9 @@ def on_cpu_mesh(n: int) -> Row:
     mesh = jax.make_mesh((2, 4), ("x", "y"), (AxisType.Auto,) * 2, devices=jax.devices("cpu"))
     grid = Grid((n,) * 3, NamedSharding(mesh, jax.P("x", "y")))
     x = grid.put(np.random.default_rng(0).standard_normal(grid.shape, np.float32))
-    return compare(f"{n}³ float32 solve_poisson, 8 CPU devices", solvers(grid, np.float32), x)
+    # jnp.fft is no peer here, since it gathers the whole array on every device.
+    peers = {name: run for name, run in solvers(grid, np.float32).items() if name != "jnp.fft"}
+    return compare(f"{n}³ float32 solve_poisson, 8 CPU devices", peers, x)
 
 
 def rows(args: argparse.Namespace) -> Iterator[Row]:

@@ -73,10 +73,10 @@ def misfit_and_gradient(
     return jax.value_and_grad(lambda s: jnp.sum((evolve(grid, s) - target) ** 2) / 2)(shift)
 
 
-def smooth_shifts(grid: Grid, seed: int, dtype: type = np.float32) -> jax.Array:
+def smooth_shifts(grid: Grid, seed: int) -> jax.Array:
     """A random displacement field of 0.4 cells, the same on any mesh."""
-    noise = np.random.default_rng(seed).standard_normal((3, *grid.shape)).astype(dtype)
-    kx, ky, kz = grid.wavenumbers(real=True, dtype=dtype)
+    noise = np.random.default_rng(seed).standard_normal((3, *grid.shape), np.float32)
+    kx, ky, kz = grid.wavenumbers(real=True)
     shift = grid.filter(grid.put(noise), jnp.exp(-4 * (kx**2 + ky**2 + kz**2)))
     return 0.4 * shift / shift.std()
 

@@ -145,10 +145,10 @@ def main() -> None:
         if not math.isfinite(record.energy):
             raise SystemExit(f"The flow blew up at t = {record.time:.2f}. Try a smaller --dt.")
         if (tick := int(20 * record.time / args.until)) > shown:
-            shown = tick
+            shown, elapsed = tick, time.perf_counter() - start
             say(
                 f"t = {record.time:6.3f}  energy {record.energy:.6f}  dissipation "
-                f"{record.dissipation:.7f}  {len(history)} steps, {time.perf_counter() - start:.1f} s"
+                f"{record.dissipation:.7f}  step {len(history)}, {elapsed:.0f} s"
             )
         if record.time >= args.until:
             break

@@ -1,7 +1,9 @@
-"""One of test_processes.py's four ranks: rank.py PLATFORM PORT RANK BACKEND."""
+"""One of test_processes.py's four ranks: rank.py PLATFORM PORT BACKEND [RANK]."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,10 @@ from jax.sharding import PartitionSpec as P
 
 from frazil.fft import Grid, autotune
 
-platform, port, rank, backend = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4]
+platform, port, backend, *given = sys.argv[1:]
+rank = int(given[0] if given else os.environ["OMPI_COMM_WORLD_RANK"])
+# NCCL lets ranks share a GPU if each seems to be a host of its own.
+os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
 jax.config.update("jax_platforms", platform)
 jax.config.update("jax_cpu_collectives_implementation", "gloo")
 address = f"127.0.0.1:{port}"
@@ -34,9 +39,16 @@ def compare(name, grid, result, expected):
     report["errors"][f"{name} {grid.shape}"] = float(error)
 
 
-def check(processes, shape):
+def check(processes, shape, communication):
     mesh = jax.make_mesh(processes, ("x", "y"), (jax.sharding.AxisType.Explicit,) * 2)
-    grid = Grid(shape, NamedSharding(mesh, P("x", "y")), backend=backend)
+    options = {"communication": communication} if backend == "cudecomp" else {}
+    try:
+        grid = Grid(shape, NamedSharding(mesh, P("x", "y")), backend=backend, **options)
+    except RuntimeError as error:
+        if "CUDA-aware" not in str(error):
+            raise
+        report["refused"] = communication
+        return check(processes, shape, "nccl")
     report["backend"] = grid.backend
     whole = np.random.default_rng(0).standard_normal(shape, np.float32)
     asked = []
@@ -82,10 +94,10 @@ def check(processes, shape):
         compare("halo gradient", grid, gradient(x), whole * copies)
 
 
-check((2, 2), (32, 64, 64))
-check((2, 2), (9, 11, 13))
-check((4, 1), (32, 10, 12))
+check((2, 2), (32, 64, 64), "nccl")
+check((2, 2), (9, 11, 13), "nccl_pipelined")
+check((4, 1), (32, 10, 12), "autotune")
 best, seconds = autotune((16, 16, 16), "float32", backend=backend, repeats=2)
 report["tuned"] = [best.sharding.mesh.devices.shape, sorted(seconds.items())]
-print("report", json.dumps(report), flush=True)
+Path(f"{rank}.json").write_text(json.dumps(report))
 jax.distributed.shutdown()

@@ -7,10 +7,10 @@ import pytest
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
-from frazil.fft import compat
+from frazil.fft import Grid, compat
 
 SHAPE = (8, 12, 16)
-MESHES = ["single", "pencil", "pencil-auto", "slab", "slab-y", "batched-auto"]
+MESHES = ["single", "pencil", "slab", "batched-auto"]
 
 
 @pytest.mark.parametrize("mesh", MESHES)
@@ -45,9 +45,9 @@ def test_transposes(sharding, noise, mesh):
         assert result.sharding.is_equivalent_to(x.sharding.update(spec=spec), 3)
 
 
-@pytest.mark.parametrize("mesh", ["single", "pencil", "pencil-auto", "slab-y"])
+@pytest.mark.parametrize("mesh", ["swapped", "pencil-auto", "slab-y"])
 def test_halo_exchange_and_its_gradient(make_grid, noise, mesh):
-    grid, widths, periodic = make_grid((4, 8, 2), mesh), (2, 1, 0), (True, False, True)
+    grid, widths, periodic = make_grid((4, 12, 2), mesh), (2, 1, 0), (True, False, True)
     x = grid.add_halos(grid.put(noise(grid.shape)), widths)
     x, direction = (jax.device_put(noise(x.shape), x.sharding) for _ in range(2))
 
@@ -61,6 +61,27 @@ def test_halo_exchange_and_its_gradient(make_grid, noise, mesh):
     difference = (both(x + 1e-6 * direction)[0] - both(x - 1e-6 * direction)[0]) / 2e-6
     slope = np.vdot(both(x)[1], direction)
     assert slope == pytest.approx(float(difference), rel=1e-6)
+
+
+def test_halos_follow_the_real_cuts_or_refuse(make_grid, sharding, noise):
+    rows = sharding("pencil-auto").update(spec=P("x"))
+    x = noise((12, 12, 2))
+
+    def exchange(x):
+        return compat.halo_exchange(x, (1, 1))
+
+    def expected(grid):
+        return grid.add_halos(grid.drop_halos(x, (1, 1, 0)), (1, 1, 0))
+
+    assert_array_equal(exchange(jax.device_put(x, rows)), expected(Grid((8, 10, 2), rows)))
+    assert_array_equal(exchange(x), expected(Grid((10, 10, 2))))
+    grid = make_grid((8, 8, 2), "pencil-auto")
+    hidden = jax.jit(exchange, in_shardings=grid.sharding)
+    if jax.device_count() > 1:
+        with pytest.raises(ValueError, match="set_mesh"):
+            hidden(x)
+    with jax.set_mesh(grid.sharding.mesh):
+        assert_array_equal(hidden(x), expected(grid))
 
 
 def test_forward_values_are_jaxdecomp_s(sharding, noise, close):

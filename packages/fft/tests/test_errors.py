@@ -1,5 +1,6 @@
 """Each message gives what was expected and what was received."""
 
+import importlib.util
 import re
 
 import jax
@@ -29,6 +30,7 @@ CASES = [
     (lambda g: Grid((8, 8), spacing=float("nan")), "positive", "nan"),
     (lambda g: Grid((8, 8), spacing="1"), "positive", "'1'"),
     (lambda g: Grid((8, 8), backend="fftw"), "'cufft'", "'fftw'"),
+    (lambda g: Grid((8, 8), communication="mpi"), "'nccl'", "'mpi'"),
     (lambda g: Grid((8, 8), P("x")), "NamedSharding", "('x',)"),
     (lambda g: Grid((8, 8), g.sharding), "first 1", "('x', 'y'"),
     (lambda g: Grid(X.shape, on(g, "x", None, "y")), "first 2", "('x', None, 'y')"),
@@ -40,6 +42,7 @@ CASES = [
     (lambda g: Grid((8, 8, 4), g.sharding).crop(X[..., :4]), "real=True", "None"),
     (lambda g: g.fft(X[0]), "(8, 8, 6)", "(8, 6)"),
     (lambda g: g.fft("field.npy"), "numbers", "str"),
+    (lambda g: g.put(X.astype(np.longdouble)), "double precision", "float128"),
     (lambda g: g.ifft(X), "(8, 8, 8)", "(8, 8, 6)"),
     (lambda g: g.irfft(X), "(8, 8, 4)", "(8, 8, 6)"),
     (lambda g: g.rfft(X + 0j), "float64", "complex128"),
@@ -65,6 +68,7 @@ CASES = [
     (lambda g: autotune(X.shape, "float32", memory_limit=5), "at least", "5"),
     (lambda g: compat.pfft3d(g.put(X)), "(8, 8, 8)", "(8, 8, 6)"),
     (lambda g: compat.halo_exchange(g.put(X), (1, 1)), "at most 0 on axis 1", "1"),
+    (lambda g: compat.get_fft_output_sharding(None), "NamedSharding", "None"),
     (lambda g: compat.fftfreq3d(X), "complex", "float64"),
 ]
 
@@ -87,6 +91,13 @@ def test_cufft_is_never_replaced_silently(sharding):
     with pytest.raises(RuntimeError, match=reason):
         Grid(X.shape, sharding("pencil"), backend="cufft")
     assert Grid(X.shape, sharding("pencil")).backend == "xla"
+
+
+def test_a_build_without_cudecomp_says_how_to_get_it():
+    if importlib.util.find_spec("frazil.fft._libcudecomp"):
+        pytest.skip("built with CUDECOMP_ROOT")
+    with pytest.raises(RuntimeError, match="CUDECOMP_ROOT"):
+        Grid(X.shape, backend="cudecomp")
 
 
 def test_equal_grids_share_compiled_code(sharding):

@@ -1,5 +1,6 @@
 """Four real processes on JAX's distributed runtime: gloo on loopback, and NCCL on one GPU."""
 
+import importlib.util
 import json
 import os
 import socket
@@ -15,34 +16,38 @@ def launch(folder, platform, backend):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     # gRPC would send even loopback traffic to a proxy.
-    base = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    ranks = []
+    env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    script = [sys.executable, Path(__file__).with_name("rank.py"), platform, str(port), backend]
+    commands = [[*script, str(rank)] for rank in range(4)]
+    if backend == "cudecomp":
+        options = ["--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
+        commands = [["mpirun", "-n", "4", *options, *script]]
+    log, processes = folder / "log", []
     try:
-        for rank in range(4):
-            # NCCL lets ranks share a GPU if each seems to be a host of its own.
-            nccl = {"NCCL_HOSTID": f"rank{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
-            command = [Path(__file__).with_name("rank.py"), platform, str(port), str(rank), backend]
-            with (folder / f"{rank}.log").open("w") as log:
-                ranks.append(
-                    subprocess.Popen(
-                        [sys.executable, *command], env=base | nccl, stdout=log, stderr=log
-                    )
+        with log.open("a") as sink:
+            for command in commands:
+                processes.append(
+                    subprocess.Popen(command, cwd=folder, env=env, stdout=sink, stderr=sink)
                 )
-        for rank, process in enumerate(ranks):
-            assert process.wait(600) == 0, (folder / f"{rank}.log").read_text()
+        for process in processes:
+            assert process.wait(600) == 0, log.read_text()
     finally:
-        for process in ranks:
-            process.kill()
+        for process in processes:
+            process.terminate() if backend == "cudecomp" else process.kill()
             process.wait()
-    logs = [(folder / f"{rank}.log").read_text() for rank in range(4)]
-    return [json.loads(log.partition("report ")[2].partition("\n")[0]) for log in logs]
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(4)]
 
 
-@pytest.mark.parametrize(("platform", "backend"), [("cpu", "xla"), ("cuda", "cufft")])
+@pytest.mark.parametrize(
+    ("platform", "backend"), [("cpu", "xla"), ("cuda", "cufft"), ("cuda", "cudecomp")]
+)
 def test_four_ranks(request, tmp_path, platform, backend):
+    if backend == "cudecomp" and not importlib.util.find_spec("frazil.fft._libcudecomp"):
+        pytest.skip("built without CUDECOMP_ROOT")
     if platform == "cuda":
         request.getfixturevalue("gpu")
-    reports = launch(tmp_path, platform, "auto")
+    reports = launch(tmp_path, platform, backend)
     for report in reports:
         assert report["backend"] == backend
         assert len(report["errors"]) == 22

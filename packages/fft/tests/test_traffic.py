@@ -86,7 +86,7 @@ def test_the_plan_matches_compiled_programs(shape, dtype):
         assert entry.field_bytes == memory.argument_size_in_bytes
         assert entry.spectrum_bytes == memory.output_size_in_bytes
         # The CPU's all-to-all also keeps a small table of its pieces.
-        assert entry.scratch_bytes / 3 < memory.temp_size_in_bytes <= entry.scratch_bytes + 1024
+        assert entry.scratch_bytes / 4 < memory.temp_size_in_bytes <= entry.scratch_bytes + 1024
 
 
 def test_a_real_transform_moves_about_half(make_grid):

@@ -52,7 +52,7 @@ def spacing(operation: str, value: Any, rank: int) -> tuple[float, ...]:
         known = not isinstance(step, jax.core.Tracer) and np.asarray(step).dtype.kind in "iuf"
         if not known or np.ndim(step) != 0 or not 0 < step < math.inf:
             raise ValueError(
-                f"{operation}: expected a positive, finite spacing that is not traced, got {step!r}."
+                f"{operation}: expected a positive, finite, untraced spacing, got {step!r}."
             )
         return float(step)
 
@@ -90,7 +90,7 @@ def cuts(sharding: Any, rank: int) -> Spec:
 def scale(operation: str, norm: Any, cells: int, inverse: bool) -> float:
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(
-            f"{operation}: expected norm to be None, 'backward', 'ortho' or 'forward', got {norm!r}."
+            f"{operation}: expected a norm of None, 'backward', 'ortho' or 'forward', got {norm!r}."
         )
     if norm == "ortho":
         return cells**-0.5
@@ -106,6 +106,8 @@ def array(operation: str, x: Any) -> Any:
         raise ValueError(
             f"{operation}: expected an array of numbers, got {type(x).__name__} of {host.dtype}."
         )
+    if host.dtype in (np.longdouble, np.clongdouble):
+        raise ValueError(f"{operation}: expected at most double precision, got {host.dtype}.")
     return host if host.dtype.isnative else host.astype(host.dtype.newbyteorder("="))
 
 
@@ -176,8 +178,8 @@ def pencil(operation: str, x: Any, layout: Layout, whole: int) -> tuple[Any, Lay
             raise ValueError(
                 f"{operation}: expected the sharding {partition_of((((),) * lead) + expected)} on "
                 f"mesh {dict(layout.mesh.shape)}, got {sharding.spec} on mesh "
-                f"{dict(sharding.mesh.shape)}. Give the Grid this sharding, or move the array "
-                "with grid.put or grid.transpose."
+                f"{dict(sharding.mesh.shape)}. Move the array with grid.put, grid.transpose or "
+                "jax.device_put."
             )
     return place(x, layout, (*batch, *expected)), layout, batch
 
@@ -199,7 +201,7 @@ def halos(
         if cells and padded[axis] != layout.shape[axis]:
             raise ValueError(
                 f"{operation}: expected a width of 0 on axis {axis}, which is padded from "
-                f"{layout.shape[axis]} to {padded[axis]}, got {cells}. Choose a mesh that divides it."
+                f"{layout.shape[axis]} to {padded[axis]}, got {cells}. Use a mesh that divides it."
             )
     return widths, per_axis(
         operation, "periodic", periodic, rank, lambda value: flag(operation, "periodic", value)

@@ -9,12 +9,13 @@ from jax.sharding import AbstractMesh, Mesh
 from . import _native
 from ._common import loader
 
-BACKENDS = ("auto", "xla", "cufft")
+BACKENDS = ("auto", "xla", "cufft", "cudecomp")
 
 
 class Backend(NamedTuple):
     name: str
     on_cpu: bool = False
+    team: int | None = None  # The process grid, where cuDecomp does the exchanges.
 
 
 @cache

@@ -5,20 +5,35 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from . import _cudecomp
 from ._layout import Layout, Shape, Spec, resize
 
 Flags = tuple[bool, ...]
 
 
+def all_to_all(x: jax.Array, layout: Layout, cut: int) -> jax.Array:
+    """Sends `x[i]` to device i along a cut, and returns what each one sent here."""
+    if len(x) == 1:
+        return x
+    if layout.backend.team is not None:
+        return _cudecomp.exchange(x, layout, cut)
+    return jax.lax.all_to_all(x, layout.cuts[cut], 0, 0, tiled=True)
+
+
 def _step(x: jax.Array, layout: Layout, source: int, target: int) -> jax.Array:
     """Moves a shard to a neighbouring pencil."""
-    names, lead = layout.cuts[min(source, target)], x.ndim - layout.rank
-    if layout.parts(names) == 1:
-        return x
-    sent = list(x.shape[lead:])
-    sent[source] = layout.padded(target)[source]
-    x = jax.lax.all_to_all(resize(x, sent), names, lead + source, lead + target, tiled=True)
-    return resize(x, layout.block(target))
+    cut, lead = min(source, target), x.ndim - layout.rank
+    parts = layout.processes[cut]
+    shape = list(x.shape)
+    shape[lead + source] = layout.padded(target)[source]
+    x = resize(x, shape)
+    shape[lead + source] //= parts
+    x = jnp.moveaxis(
+        x.reshape(*shape[: lead + source], parts, *shape[lead + source :]), lead + source, 0
+    )
+    x = jnp.moveaxis(all_to_all(x, layout, cut), 0, lead + target)
+    shape[lead + target] *= parts
+    return resize(x.reshape(shape), layout.block(target))
 
 
 @partial(jax.jit, static_argnums=range(1, 5))
@@ -44,6 +59,9 @@ def _swap(
     parts = layout.parts(names)
     if parts == 1:
         return (high, low) if periodic else (jnp.zeros_like(high), jnp.zeros_like(low))
+    if layout.backend.team is not None:
+        below, above = _cudecomp.exchange(jnp.stack([low, high]), layout, axis, periodic)
+        return below, above
     up = [(part, (part + 1) % parts) for part in range(parts if periodic else parts - 1)]
     down = [(to, part) for part, to in up]
     return jax.lax.ppermute(high, names, up), jax.lax.ppermute(low, names, down)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.typing import ArrayLike, DTypeLike
 
-from . import _arguments, _backend, _exchange, _placement, _spectral
+from . import _arguments, _backend, _cudecomp, _exchange, _placement, _spectral
 from ._layout import Layout, Shape
 from ._placement import Index
 
@@ -26,7 +27,9 @@ class Grid:
         shape: The number of cells along each axis.
         sharding: How fields are cut. It may use any axis but the last.
         spacing: The size of a cell, or one size per axis.
-        backend: "xla", "cufft", or "auto" for "cufft" wherever it was built and CUDA is in use.
+        backend: "xla", "cufft" or "cudecomp". "auto" is "cufft" on CUDA devices if this build
+            has it, and otherwise "xla".
+        communication: For "cudecomp" alone: "nccl", "nccl_pipelined", "mpi" or "autotune".
     """
 
     def __init__(
@@ -36,12 +39,24 @@ class Grid:
         *,
         spacing: float | Sequence[float] = 1.0,
         backend: str = "auto",
+        communication: str = "nccl",
     ) -> None:
         shape = _arguments.grid_shape("Grid", shape)
         cuts = _arguments.cuts(sharding, len(shape))
         mesh = None if sharding is None else sharding.mesh
         self._spacing = _arguments.spacing("Grid", spacing, len(shape))
-        self._layout = Layout(shape, mesh, cuts, _backend.resolve(backend, mesh))
+        choices = _cudecomp.COMMUNICATION if backend == "cudecomp" else ("nccl",)
+        if communication not in choices:
+            raise ValueError(
+                f"Grid: expected a communication among {choices} for backend={backend!r}, "
+                f"got {communication!r}."
+            )
+        if backend == "cudecomp":
+            _cudecomp.library()
+        self._layout = layout = Layout(shape, mesh, cuts, _backend.resolve(backend, mesh))
+        if backend == "cudecomp" and layout.processes != (1, 1):
+            team = _cudecomp.join(layout, communication)
+            self._layout = replace(layout, backend=layout.backend._replace(team=team))
 
     @property
     def shape(self) -> Shape:
@@ -102,7 +117,8 @@ class Grid:
             hint = "For a half spectrum, pass real=True."
             _arguments.trailing_shape("put", x, layout.logical(real), hint)
         if isinstance(x, np.ndarray):
-            return _placement.from_callback(lambda index: x[..., *index], layout, whole, real)
+            lead = (slice(None),) * (x.ndim - layout.rank)
+            return _placement.from_callback(lambda index: x[(*lead, *index)], layout, whole, real)
         spec = ((),) * (x.ndim - layout.rank) + layout.spec(whole)
         return _placement.from_array(x, layout, padded, spec)
 

@@ -48,7 +48,7 @@ def _dtype(operation: str, dtype: Any) -> np.dtype:
     # Not canonical: a plan for double precision needs no jax_enable_x64.
     allowed = ("float32", "float64", "complex64", "complex128")
     try:
-        if np.dtype(dtype).name in allowed:
+        if dtype is not None and np.dtype(dtype).name in allowed:
             return np.dtype(dtype)
     except TypeError:
         pass
@@ -75,8 +75,8 @@ def plan(shape: Sequence[int], dtype: DTypeLike, devices: int) -> list[Decomposi
                 (p, q),
                 dtype.itemsize * math.prod(_native.pencil_block(shape, (p, q), len(shape) - 1)),
                 mode_bytes * spectrum,
-                # An exchange has a send and a receive buffer, and the output may suit neither.
-                2 * mode_bytes * largest,
+                # An exchange has a send and a receive buffer; on the CPU XLA copies once more.
+                3 * mode_bytes * largest,
                 len(exchanges),
                 mode_bytes * sum(cells - cells // peers for peers, cells in exchanges),
             )
@@ -100,7 +100,9 @@ def _seconds(grid: Grid, dtype: np.dtype, repeats: int) -> float:
 def _slowest(seconds: float, mesh: Mesh) -> float:
     """The maximum over the mesh's processes, bit for bit the same on each."""
     sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    times = jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.float32([seconds]))
+    times = jax.make_array_from_callback(
+        (mesh.size,), sharding, lambda _: np.full(1, seconds, "f4")
+    )
     slowest = jax.jit(jnp.max, out_shardings=NamedSharding(mesh, PartitionSpec()))(times)
     return float(slowest.addressable_data(0))
 
@@ -132,9 +134,9 @@ def autotune(
     repeats = _arguments.integer("autotune", "repeats", repeats, 1)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise ValueError(f"autotune: expected single precision, got {dtype}. Set jax_enable_x64.")
-    if not isinstance(devices, Sequence | np.ndarray | None):
-        raise ValueError(f"autotune: expected a list of devices, got {devices!r}.")
     pool = np.array(jax.devices() if devices is None else devices)
+    if not all(isinstance(device, jax.Device) for device in pool.flat):
+        raise ValueError(f"autotune: expected a list of devices, got {devices!r}.")
     candidates = plan(shape, dtype, pool.size)
     least = min(entry.memory_bytes for entry in candidates)
     if memory_limit is not None and memory_limit < least:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _native
+from ._exchange import all_to_all
 from ._fused import fused, inverse_squares
 from ._layout import Layout, Shape, Spec
 from ._stage import KERNELS, Engine, Side, Stage
@@ -69,10 +70,6 @@ def _with_scale(steps: list[Stage], scale: float) -> list[Stage]:
     return [replace(s, scale=s.scale * scale) if s is carrier else s for s in steps]
 
 
-def _exchange(x: jax.Array, layout: Layout, cut: int) -> jax.Array:
-    return x if x.shape[0] == 1 else jax.lax.all_to_all(x, layout.cuts[cut], 0, 0, tiled=True)
-
-
 def _descend(x: jax.Array, layout: Layout, steps: list[Stage]) -> jax.Array:
     """From a field's shard through all stages but the last, to the input of that one."""
     axis = len(steps) - 1
@@ -81,7 +78,7 @@ def _descend(x: jax.Array, layout: Layout, steps: list[Stage]) -> jax.Array:
     x = x.reshape(1, math.prod(outer), *x.shape[lead:])
     for stage in steps[:-1]:
         axis -= 1
-        x = _exchange(stage(x), layout, axis)
+        x = all_to_all(stage(x), layout, axis)
         outer, block = outer[:-1], outer[-1]
         x = x.reshape(x.shape[0], math.prod(outer), block, *x.shape[2:])
     return x
@@ -91,7 +88,7 @@ def _ascend(x: jax.Array, layout: Layout, steps: list[Stage], batch: Shape) -> j
     """From the output of the first inverse stage through the others, to a field's shard."""
     for cut, stage in enumerate(steps[1:]):
         x = x.reshape(x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:])
-        x = stage(_exchange(x, layout, cut))
+        x = stage(all_to_all(x, layout, cut))
     return x.reshape(*batch, *layout.block(layout.last))
 
 

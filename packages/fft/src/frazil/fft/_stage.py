@@ -202,7 +202,7 @@ def define(name: str, abstract: Any, lowering: Any) -> Primitive:
 
 
 def _per_member(lowering: Any, x: jax.Array, *values: jax.Array, **params: Any) -> jax.Array:
-    """Under vmap, an explicit mesh axis may still cut the outer axis: each device takes its part."""
+    """Under vmap an explicit mesh axis may cut the outer axis: each device does its part."""
     sharding = jax.typeof(x).sharding
     names = spec_of(sharding.spec, x.ndim)[1]
     if not names:

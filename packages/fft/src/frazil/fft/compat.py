@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding
 from jax.typing import ArrayLike
 
 from . import _arguments, _backend, _exchange, _spectral
@@ -34,29 +34,26 @@ __all__ = [
 
 
 def _accept(name: str, x: Any, backend: str, swapped: bool = False) -> tuple[Any, Layout, Spec]:
-    """Reads the layout off an array; `swapped` says which order to assume if it does not show."""
+    """Reads the layout off an array.
+
+    Under jit an auto mesh hides how the array is cut, so there the convention is taken on trust:
+    the mesh's last two axes, in its order unless `swapped`.
+    """
     if str(backend).lower() not in ("jax", "cudecomp"):
         raise ValueError(f"{name}: expected the backend 'jax' or 'cudecomp', got {backend!r}.")
     x = _arguments.array(name, x)
     if x.ndim < 3:
         raise ValueError(f"{name}: expected an array of at least 3 axes, got the shape {x.shape}.")
     shape, sharding = _arguments.grid_shape(name, x.shape[-3:]), _arguments.visible_sharding(x)
-    mesh = sharding.mesh if isinstance(sharding, NamedSharding) else None
-    if mesh is None or mesh.empty:
-        mesh = jax.sharding.get_abstract_mesh() if isinstance(x, jax.core.Tracer) else None
+    traced, named = isinstance(x, jax.core.Tracer), isinstance(sharding, NamedSharding)
+    mesh = sharding.mesh if named else None
+    if traced and (mesh is None or mesh.empty):
+        mesh = jax.sharding.get_abstract_mesh()
     if mesh is None or mesh.empty or mesh.are_all_axes_manual:
-        return (
-            x,
-            Layout(shape, None, ((), ()), _backend.resolve("auto", None)),
-            ((),) * (x.ndim - 3),
-        )
-
-    cuts = (*((axis,) for axis in mesh.axis_names[-2:]), ())[:2]
-    if isinstance(sharding, NamedSharding) and any(spec := spec_of(sharding.spec, x.ndim)[-3:-1]):
-        if spec[0] == cuts[1] != () or spec[1] == cuts[0]:
-            cuts = cuts[::-1]
-    elif swapped:
-        cuts = cuts[::-1]
+        mesh = None
+    cuts: Spec = spec_of(sharding.spec, x.ndim)[-3:-1] if named else ((), ())
+    if traced and mesh is not None and AxisType.Auto in mesh.axis_types:
+        cuts = (*((axis,) for axis in mesh.axis_names[-2:]), ())[:2][:: -1 if swapped else 1]
     layout = Layout(shape, mesh, cuts, _backend.resolve("auto", mesh))
     _require_even(name, layout, 2)
     return _arguments.pencil(name, x, layout, 2)
@@ -104,8 +101,11 @@ def fftfreq3d(array: ArrayLike, d: float = 1.0) -> tuple[jax.Array, jax.Array, j
 
 def get_fft_output_sharding(fft_sharding: NamedSharding) -> NamedSharding:
     """The sharding of `pfft3d`'s result. Its first two axes are cut like those of the input."""
-    spec: PartitionSpec = fft_sharding.spec
-    return NamedSharding(fft_sharding.mesh, partition_of(spec_of(spec, 3)))
+    if not isinstance(fft_sharding, NamedSharding):
+        raise ValueError(
+            f"get_fft_output_sharding: expected a NamedSharding, got {fft_sharding!r}."
+        )
+    return NamedSharding(fft_sharding.mesh, partition_of(spec_of(fft_sharding.spec, 3)))
 
 
 def halo_exchange(
@@ -117,6 +117,13 @@ def halo_exchange(
     """Overwrites the outer cells of each shard's axes 0 and 1 with its neighbours' inner ones."""
     name = "halo_exchange"
     x, layout, batch = _accept(name, x, backend)
+    # The result depends on where the shards end, and jit can hide that there are any.
+    hidden = isinstance(x, jax.core.Tracer) and jax.sharding.get_abstract_mesh().empty
+    if layout.mesh is None and hidden and jax.device_count() > 1:
+        raise ValueError(
+            f"{name}: expected an array on a mesh, got a traced one that shows none. Call it "
+            "within jax.set_mesh, with a mesh of one device if the array is not sharded."
+        )
     check = partial(_arguments.integer, name, "a halo extent", low=0)
     extents = _arguments.per_axis(name, "halo extent", halo_extents, 2, check)
     periods = _arguments.per_axis(
