@@ -168,3 +168,47 @@ def test_results_of_more_than_two_to_the_31_elements(cuda):
 
 def test_attention_on_a_batch_larger_than_a_grid(cuda, rng):
     check(attend(), [rng.standard_normal((66_000, 1, 2, 8)) for _ in range(3)], "float16", cuda)
+
+
+@pytest.mark.parametrize(
+    ("groups", "queries", "keys", "causal", "masked", "dtype"),
+    [
+        (4, 128, 128, True, False, "bfloat16"),
+        (2, 256, 256, False, True, "float16"),
+        (4, 64, 192, False, False, "bfloat16"),
+        (1, 51, 51, True, True, "bfloat16"),
+        (4, 40, 72, False, False, "float16"),
+    ],
+)
+def test_attention_with_dropout(cuda, rng, groups, queries, keys, causal, masked, dtype):
+    keep = rng.random((2, 4, queries, keys)) < 0.7
+    mask = rng.random((queries, keys)) < 0.8
+
+    def function(q, k, v):
+        # Dropout given as floats is composed from plain products, which makes it the reference.
+        kept = ft.asarray(keep if q.device.type == "cuda" else keep * 1.0, device=q.device)
+        seen = ft.asarray(mask, device=q.device) if masked else None
+        return _native.attention(q, k, v, seen, causal, 0.125, kept)
+
+    shapes = [(2, 4, queries, 64), (2, groups, keys, 64), (2, groups, keys, 64)]
+    check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+def test_attention_with_dropout_under_every_transform(device, rng):
+    q, k, v = (ft.asarray(rng.standard_normal((3, 1, 2, 5, 4)), device=device) for _ in range(3))
+    bias = ft.asarray(rng.standard_normal((5, 5)), device=device)
+    keep = ft.asarray(rng.random((3, 1, 2, 5, 5)) < 0.7, device=device)
+
+    def results(keep):
+        def loss(q, k, v, bias, keep):
+            return ft.sum(_native.attention(q, k, v, bias, True, 0.5, keep) ** 2)
+
+        def each(q, k, v, keep):
+            first = ft.grad(loss, argnums=(0, 1, 2))(q, k, v, bias, keep)
+            second = ft.jvp(lambda q: ft.grad(loss)(q, k, v, bias, keep), (q,), (k,))[1]
+            return (*first, second, ft.grad(loss, argnums=3)(q, k, v, bias, keep))
+
+        return ft.vmap(each)(q, k, v, keep)
+
+    for got, want in zip(results(keep), results(ft.astype(keep, ft.float64)), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)

@@ -38,6 +38,9 @@ class Backend {
   virtual bool try_run(Convolution&) { return false; }
   virtual bool try_run(Attention&) { return false; }
   virtual bool try_run(AttentionGradient&) { return false; }
+  // The view is (B, H, L, S) of zeros and ones in the kernel's dtype, and multiplies the softmax.
+  virtual bool try_run_with_dropout(Attention&, const View&) { return false; }
+  virtual bool try_run_with_dropout(AttentionGradient&, const View&) { return false; }
 
   // Helpers built on the above. `order` is as for dense_strides.
 

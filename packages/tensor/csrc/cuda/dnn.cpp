@@ -18,7 +18,7 @@ constexpr size_t kMaxPlans = 2048;
 // Most convolution plans are built faster than a file is read; attention takes most of a second.
 constexpr std::chrono::milliseconds kWorthSaving{30};
 // Raise this when dnn_graph.cpp makes another graph of the same problem.
-constexpr int kPlanFormat = 1;
+constexpr int kPlanFormat = 2;
 
 const Axes kChannelsLast = {0, 2, 3, 1};
 
@@ -56,7 +56,8 @@ std::string key_of(const dnn::Attention& p) {
   int32_t scale_bits;
   std::memcpy(&scale_bits, &p.scale, sizeof scale_bits);
   std::string key = "attention ";
-  describe(key, {p.backward, int64_t(p.type), scale_bits, p.causal, p.explicit_lengths});
+  describe(key, {p.backward, int64_t(p.type), scale_bits, p.causal, p.explicit_lengths,
+                 p.keep.has_value()});
   describe(key, {&p.q, &p.k, &p.v, &p.out, &p.d_out, &p.dq, &p.dk, &p.dv});
   if (p.bias) describe(key, {&*p.bias});
   return key;
@@ -96,7 +97,7 @@ bool suits_cudnn(const Attention& kernel) {
 }
 
 // Copies the inputs of `kernel` where need be, and describes what both passes share.
-dnn::Attention arrange(Backend& backend, Attention& kernel) {
+dnn::Attention arrange(Backend& backend, Attention& kernel, View& keep) {
   dnn::Attention problem{};
   problem.type = type_of(kernel.q.dtype);
   problem.scale = static_cast<float>(kernel.scale);
@@ -108,6 +109,10 @@ dnn::Attention arrange(Backend& backend, Attention& kernel) {
   if (kernel.bias.buffer) {
     kernel.bias = aligned_dense(backend, unrepeated(kernel.bias, 2), {});
     problem.bias = dense_layout(kernel.bias, {});
+  }
+  if (keep.buffer) {
+    keep = aligned_dense(backend, keep, {});
+    problem.keep = dense_layout(keep, {});
   }
   return problem;
 }
@@ -239,25 +244,29 @@ bool Gpu::try_run(Convolution& kernel) {
   return true;
 }
 
-bool Gpu::try_run(Attention& kernel) {
+bool Gpu::try_run_with_dropout(Attention& kernel, const View& given_keep) {
   if (!suits_cudnn(kernel)) return false;
   Attention in = kernel;
+  View keep = given_keep;
   const Queue::Turn turn(queue_);
-  const auto plan = dnn().plan(arrange(*this, in));
+  const auto plan = dnn().plan(arrange(*this, in, keep));
   if (!plan) return false;
 
   allocate(kernel.out, head_order(in.q));
   allocate(kernel.logsumexp);
-  call({&in.q, &in.k, &in.v, &in.bias}, {&kernel.out, &kernel.logsumexp}, plan->workspace_bytes(),
-       dnn().bind(plan, pointers({&in.q, &in.k, &in.v, &kernel.out, &kernel.logsumexp, &in.bias})));
+  call({&in.q, &in.k, &in.v, &in.bias, &keep}, {&kernel.out, &kernel.logsumexp},
+       plan->workspace_bytes(),
+       dnn().bind(
+           plan, pointers({&in.q, &in.k, &in.v, &kernel.out, &kernel.logsumexp, &in.bias, &keep})));
   return true;
 }
 
-bool Gpu::try_run(AttentionGradient& kernel) {
+bool Gpu::try_run_with_dropout(AttentionGradient& kernel, const View& given_keep) {
   if (!suits_cudnn(kernel.forward)) return false;
   Attention in = kernel.forward;
+  View keep = given_keep;
   const Queue::Turn turn(queue_);
-  dnn::Attention problem = arrange(*this, in);
+  dnn::Attention problem = arrange(*this, in, keep);
   problem.backward = true;
   problem.d_out = problem.out;
   problem.dq = dense_layout(in.q, head_order(in.q));
@@ -282,10 +291,10 @@ bool Gpu::try_run(AttentionGradient& kernel) {
   allocate(kernel.d_q, head_order(in.q));
   allocate(kernel.d_k, head_order(in.k));
   allocate(kernel.d_v, head_order(in.v));
-  call({&in.q, &in.k, &in.v, &out, &stats, &in.bias, &d_out},
+  call({&in.q, &in.k, &in.v, &out, &stats, &in.bias, &keep, &d_out},
        {&kernel.d_q, &kernel.d_k, &kernel.d_v}, plan->workspace_bytes(),
-       dnn().bind(plan, pointers({&in.q, &in.k, &in.v, &out, &stats, &in.bias, &d_out, &kernel.d_q,
-                                  &kernel.d_k, &kernel.d_v, &q_lengths, &k_lengths})));
+       dnn().bind(plan, pointers({&in.q, &in.k, &in.v, &out, &stats, &in.bias, &keep, &d_out,
+                                  &kernel.d_q, &kernel.d_k, &kernel.d_v, &q_lengths, &k_lengths})));
   return true;
 }
 

@@ -15,7 +15,21 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 // A tensor's uid is one more than its place in the list of pointers.
 enum ConvolutionUid { kX = 1, kW, kY };
-enum AttentionUid { kQ = 1, kK, kV, kOut, kStats, kBias, kDOut, kDq, kDk, kDv, kQLength, kKLength };
+enum AttentionUid {
+  kQ = 1,
+  kK,
+  kV,
+  kOut,
+  kStats,
+  kBias,
+  kKeep,
+  kDOut,
+  kDq,
+  kDk,
+  kDv,
+  kQLength,
+  kKLength
+};
 
 // Some engines ask for many gigabytes, and are rarely faster for it.
 constexpr int64_t kMaxConvolutionWorkspace = int64_t{1} << 30;
@@ -91,6 +105,16 @@ Attributes scores(Graph& graph, const Attention& problem) {
   Attributes attributes;
   attributes.set_attn_scale(problem.scale).set_causal_mask(problem.causal);
   if (problem.bias) attributes.set_bias(input(graph, *problem.bias, kBias));
+  if (problem.keep) {
+    // Not cuDNN's own generator: its bits would differ from the CPU's and the decomposition's.
+    const Tensor keep = input(graph, *problem.keep, kKeep);
+    const auto one = [] { return std::make_shared<fe::graph::Tensor_attributes>(1.0f); };
+    if constexpr (std::is_same_v<Attributes, fe::graph::SDPA_attributes>) {
+      attributes.set_dropout(keep, one());
+    } else {
+      attributes.set_dropout(keep, one(), one());
+    }
+  }
   if (problem.explicit_lengths) {
     const auto lengths = [&](int uid) {
       Tensor tensor = input(graph, {{problem.q.dims[0], 1, 1, 1}, {1, 1, 1, 1}}, uid);

@@ -22,8 +22,11 @@ class Gpu final : public GeneratedKernels, public Runtime {
 
   bool try_run(Matmul& kernel) override;
   bool try_run(Convolution& kernel) override;
-  bool try_run(Attention& kernel) override;
-  bool try_run(AttentionGradient& kernel) override;
+  bool try_run(Attention& kernel) override { return try_run_with_dropout(kernel, {}); }
+  bool try_run(AttentionGradient& kernel) override { return try_run_with_dropout(kernel, {}); }
+  // `keep` may be absent.
+  bool try_run_with_dropout(Attention& kernel, const View& keep) override;
+  bool try_run_with_dropout(AttentionGradient& kernel, const View& keep) override;
 
   int new_stream() override;
   int current_stream() override { return queue_.current(); }

@@ -10,6 +10,7 @@ namespace {
 struct Options {
   double scale;
   bool causal;
+  bool dropout;
 };
 
 // (B, H, L, n) as (B, G, H / G * L, n): the query heads of a group are just more queries.
@@ -43,11 +44,11 @@ Arrays attend(const Array& q, const Array& k, const Array& v, const Array& bias,
 }
 
 // What the forward and backward primitives share. Their inputs are `required` arrays that start
-// with q, k and v, and then perhaps a bias.
+// with q, k and v, then dropout's zeros and ones if the options say so, and then perhaps a bias.
 class AttentionBase : public Primitive {
  public:
   AttentionBase(const char* name, size_t required, const Options& options)
-      : Primitive(name, Role::Kernel), required_(required), options_(options) {}
+      : Primitive(name, Role::Kernel), required_(required + options.dropout), options_(options) {}
 
   // The mapped axis joins the batch axis.
   Arrays vmap(const Batch& batch) const override {
@@ -78,11 +79,20 @@ class AttentionBase : public Primitive {
     return inputs.size() > required_ ? inputs.back() : T{};
   }
 
+  Array keep_of(const Arrays& inputs) const {
+    return options_.dropout ? inputs[required_ - 1] : Array{};
+  }
+
+  template <class Kernel>
+  bool offer(Backend& backend, const Views& in, Kernel& kernel) const {
+    if (in[0].size() == 0 || in[2].size() == 0) return false;
+    return options_.dropout ? backend.try_run_with_dropout(kernel, in[required_ - 1])
+                            : backend.try_run(kernel);
+  }
+
   Attention kernel(const Views& in, const View& out, const View& logsumexp) const {
     return {options_.scale, options_.causal, in[0], in[1], in[2], bias_of(in), out, logsumexp};
   }
-
-  static bool any_empty(const Views& in) { return in[0].size() == 0 || in[2].size() == 0; }
 
   size_t required_;
   Options options_;
@@ -95,7 +105,7 @@ class Backward final : public AttentionBase {
 
   bool run(Backend& backend, Views& in, Views& out) const override {
     AttentionGradient gradient{kernel(in, in[3], in[4]), in[5], out[0], out[1], out[2]};
-    if (any_empty(in) || !backend.try_run(gradient)) return false;
+    if (!offer(backend, in, gradient)) return false;
     out = {gradient.d_q, gradient.d_k, gradient.d_v};
     return true;
   }
@@ -105,12 +115,14 @@ class Backward final : public AttentionBase {
     const Array logsumexp = reshape(in[4], joined(in[4].shape(), {1}));
     const Array p =
         exp(scores(q, k, bias_of(in), options_) - where(equal(logsumexp, -HUGE_VAL), 0, logsumexp));
-    const Array ds =
-        p * (per_head(g, matrix_transpose(v)) - sum(g * in[3], {3}, true)) * options_.scale;
+    const Array keep = keep_of(in);
+    const auto dropped = [&](const Array& x) { return keep ? x * keep : x; };
+    const Array ds = p * (dropped(per_head(g, matrix_transpose(v))) - sum(g * in[3], {3}, true)) *
+                     options_.scale;
     const auto over_queries = [&](const Array& a, const Array& b) {
       return astype(matmul(matrix_transpose(grouped(a, k)), grouped(b, k)), k.dtype());
     };
-    return {astype(per_head(ds, k), q.dtype()), over_queries(ds, q), over_queries(p, g)};
+    return {astype(per_head(ds, k), q.dtype()), over_queries(ds, q), over_queries(dropped(p), g)};
   }
 };
 
@@ -120,20 +132,21 @@ class Forward final : public AttentionBase {
 
   bool run(Backend& backend, Views& in, Views& out) const override {
     Attention forward = kernel(in, out[0], out[1]);
-    if (any_empty(in) || !backend.try_run(forward)) return false;
+    if (!offer(backend, in, forward)) return false;
     out = {forward.out, forward.logsumexp};
     return true;
   }
 
   Arrays decompose(const Arrays& in, const Specs&) const override {
-    return attend(in[0], in[1], in[2], bias_of(in), {}, options_);
+    return attend(in[0], in[1], in[2], bias_of(in), keep_of(in), options_);
   }
 
   Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
     const Array bias = bias_of(site.inputs);
-    if (g[1] || (bias && wanted[3])) return Primitive::vjp(site, g, wanted);
+    if (g[1] || (bias && wanted[required_])) return Primitive::vjp(site, g, wanted);
     const Arrays& in = site.inputs;
     Arrays inputs{in[0], in[1], in[2], site.outputs[0], site.outputs[1], g[0]};
+    if (options_.dropout) inputs.push_back(keep_of(in));
     if (bias) inputs.push_back(bias);
     return make_nodes(std::make_shared<Backward>(options_), inputs,
                       {in[0].spec(), in[1].spec(), in[2].spec()});
@@ -170,8 +183,12 @@ Array attention(const Array& q, const Array& k, const Array& v, const Array& mas
     bias = broadcast_to(bias, broadcast_shapes(op, bias.shape(), {1, 1, all[2], all[3]}));
   }
   Arrays inputs{astype(q, dtype), astype(k, dtype), astype(v, dtype)};
-  const Options options{scale, causal};
-  if (keep) return attend(inputs[0], inputs[1], inputs[2], bias, keep, options)[0];
+  const Options options{scale, causal, static_cast<bool>(keep)};
+  // A kernel can only drop or keep a probability, not weigh it.
+  if (keep && keep.dtype() != DType::Bool) {
+    return attend(inputs[0], inputs[1], inputs[2], bias, keep, options)[0];
+  }
+  if (keep) inputs.push_back(broadcast_to(astype(keep, dtype), all));
   if (bias) inputs.push_back(bias);
   return make_nodes(std::make_shared<Forward>(options), inputs,
                     {out, {leading(q.shape(), 1), compute_type(dtype), q.device()}})[0];

@@ -273,7 +273,7 @@ def attention(
     """(B, H, L, D), (B, G, S, D) and (B, G, S, E) to (B, H, L, E), where G divides H.
 
     `mask` (bool, or added to the scores) and `keep` (dropout's factor on the probabilities)
-    broadcast to (B, H, L, S).
+    broadcast to (B, H, L, S). Only a bool `keep` can go to a fused kernel.
     """
 
 # Transforms on flat lists, for `_transforms`.
