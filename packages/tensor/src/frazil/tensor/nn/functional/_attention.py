@@ -74,10 +74,11 @@ def scaled_dot_product_attention(
     )
     keep = None
     if dropout_p:
-        keep = dropout(
-            widen(ones((len(q), *scores[-3:]), dtype=q.dtype, device=q.device)), dropout_p
-        )
+        everything = widen(ones((len(q), *scores[-3:]), dtype=q.dtype, device=q.device))
+        keep = dropout(everything, dropout_p) != 0
     if scale is None:
         scale = max(q.shape[-1], 1) ** -0.5
     y = _native.attention(q, k, v, mask, is_causal, scale, keep)
+    if 0 < dropout_p < 1:
+        y = y / (1 - dropout_p)
     return y.reshape((*batch, *y.shape[1:])[-max(query.ndim, key.ndim, value.ndim) :])
