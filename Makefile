@@ -39,7 +39,7 @@ wheel: $(WORK)/.wheel
 # One process a package: each suite sets up JAX's devices in its own way.
 test: $(VENV)/.test-tools
 	@status=0; for suite in $(SUITES); do \
-	  $(VENV)/bin/python -m pytest -q -m "not install" $$suite || status=1; \
+	  $(VENV)/bin/python -m pytest -q $$suite || status=1; \
 	done; exit $$status
 
 test-native: $(WORK)/.wheel $(BUILD)/catch2
@@ -49,7 +49,7 @@ test-native: $(WORK)/.wheel $(BUILD)/catch2
 	$(IN_TOOLS) ctest --test-dir $(WORK)/cmake --output-on-failure
 
 test-install: $(VENV)/.test-tools
-	$(VENV)/bin/python -m pytest -q -m install tests
+	$(VENV)/bin/python -m pytest -q tests/test_install.py
 
 test-jax:
 	PYTHON=$(PYTHON) scripts/test-jax $(BUILD)/jax $(JAX)

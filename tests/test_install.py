@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.install
-
 ROOT = Path(__file__).parents[1]
 GIT = f"git+{ROOT.as_uri()}"
 # What is under test is the packaging, so nothing is optimised.

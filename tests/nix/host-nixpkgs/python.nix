@@ -47,6 +47,8 @@ let
       }
     ) host.pythonPackages
     // {
+      # In nixpkgs these two only wrap the programs; PyPI's would look for them beside Python.
+      inherit (pkgs) cmake ninja;
       buildPythonPackage = builderWith pkgs.stdenv;
       callPackage = callPackageWith (pkgs // self);
       pytestCheckHook = pkgs.runCommand "pytest-check-hook" { propagatedBuildInputs = [ self.pytest ]; } ''
