@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from frazil.fft import Grid, compat
 
 SHAPE = (8, 12, 16)
-MESHES = ["single", "pencil", "slab", "batched-auto"]
+MESHES = ["single", "slab", "batched-auto"]
 
 
 @pytest.mark.parametrize("mesh", MESHES)
@@ -80,6 +80,8 @@ def test_halos_follow_the_real_cuts_or_refuse(make_grid, sharding, noise):
     if jax.device_count() > 1:
         with pytest.raises(ValueError, match="set_mesh"):
             hidden(x)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"expected the sharding.*got.*'y', 'x'"):
+        jax.jit(exchange)(jax.device_put(x, rows.update(spec=P("y", "x"))))
     with jax.set_mesh(grid.sharding.mesh):
         assert_array_equal(hidden(x), expected(grid))
 

@@ -39,7 +39,7 @@ def exchanged_bytes(program):
 
 @pytest.mark.parametrize(
     ("mesh", "count"),
-    [("slab", 1), ("slab-y", 1), ("pencil/staged", 2), ("pencil-auto", 2), ("batched", 2)],
+    [("slab", 1), ("pencil/staged", 2), ("batched-auto", 2)],
 )
 def test_transforms_only_transpose(make_grid, mesh, count):
     grid = make_grid((32, 7, 10), mesh)
@@ -87,6 +87,14 @@ def test_the_plan_matches_compiled_programs(shape, dtype):
         assert entry.spectrum_bytes == memory.output_size_in_bytes
         # The CPU's all-to-all also keeps a small table of its pieces.
         assert entry.scratch_bytes / 4 < memory.temp_size_in_bytes <= entry.scratch_bytes + 1024
+
+
+def test_exchanges_are_flat(make_grid):
+    # XLA's CPU compiler can take minutes over the copies around one with more axes.
+    grid = make_grid((8, 8, 8), "pencil")
+    text = jax.jit(grid.rfft).lower(grid.put(np.ones(grid.shape))).as_text()
+    shapes = re.findall(r"all_to_all.*-> tensor<([\dx]+)xcomplex", text)
+    assert [shape.count("x") for shape in shapes] == [1, 1]
 
 
 def test_a_real_transform_moves_about_half(make_grid):

@@ -1,4 +1,5 @@
-// Reads each call's geometry off its buffers, so that a kernel cannot be told more than is there.
+// Checks each call's geometry against its buffers, so that a kernel cannot be told more than is
+// there.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +29,7 @@ inline Kind kind_of(const ffi::AnyBuffer& in, const ffi::AnyBuffer& out) {
 
 // The attributes of frazil_fft_pass. The last two describe its multiplier, if it has one.
 struct PassAttributes {
-  int64_t length, sign;
+  int64_t outer, length, inner, sign;
   double scale, edge;
   int64_t pitch;
   bool reciprocal;
@@ -38,14 +39,20 @@ struct PassCall {
   Pass pass;
   std::optional<Multiplier> values;
 
-  // Both buffers are (parts, outer, block, inner).
+  // Both buffers are (parts, outer * block * inner).
   PassCall(const ffi::AnyBuffer& in, ffi::RemainingArgs rest, const ffi::AnyBuffer& out,
            const PassAttributes& given) {
-    const auto from = in.dimensions(), to = out.dimensions();
-    require(from.size() == 4 && to.size() == 4 && from[1] == to[1] && from[3] == to[3],
-            "two buffers of rank 4 with the same outer and inner axes");
-    pass = {kind_of(in, out), static_cast<int>(given.sign), from[1],        given.length,
-            from[3],          {from[0], from[2]},           {to[0], to[2]}, given.scale,
+    const auto blocks = [&](const ffi::AnyBuffer& buffer) {
+      const auto shape = buffer.dimensions();
+      require(shape.size() == 2 && given.outer > 0 && given.inner > 0 &&
+                  shape[1] % given.outer == 0 && shape[1] / given.outer % given.inner == 0,
+              "buffers of rank 2 that hold whole lines");
+      return Blocks{shape[0], shape[1] / given.outer / given.inner};
+    };
+    pass = {kind_of(in, out), static_cast<int>(given.sign),
+            given.outer,      given.length,
+            given.inner,      blocks(in),
+            blocks(out),      given.scale,
             given.edge};
     if (rest.empty()) return;
     const auto buffer = rest.get<ffi::AnyBuffer>(0);
@@ -64,7 +71,9 @@ struct PassCall {
 
 }  // namespace frazil::fft
 
-XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(frazil::fft::PassAttributes, StructMember<int64_t>("length"),
-                                      StructMember<int64_t>("sign"), StructMember<double>("scale"),
-                                      StructMember<double>("edge"), StructMember<int64_t>("pitch"),
+XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(frazil::fft::PassAttributes, StructMember<int64_t>("outer"),
+                                      StructMember<int64_t>("length"),
+                                      StructMember<int64_t>("inner"), StructMember<int64_t>("sign"),
+                                      StructMember<double>("scale"), StructMember<double>("edge"),
+                                      StructMember<int64_t>("pitch"),
                                       StructMember<bool>("reciprocal"));

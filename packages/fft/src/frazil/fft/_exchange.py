@@ -17,7 +17,10 @@ def all_to_all(x: jax.Array, layout: Layout, cut: int) -> jax.Array:
         return x
     if layout.backend.team is not None:
         return _cudecomp.exchange(x, layout, cut)
-    return jax.lax.all_to_all(x, layout.cuts[cut], 0, 0, tiled=True)
+    # On the CPU this becomes slices and a concatenation, whose loops XLA can spend minutes
+    # unrolling unless they are flat.
+    flat = x.reshape(len(x), x.size // len(x))
+    return jax.lax.all_to_all(flat, layout.cuts[cut], 0, 0, tiled=True).reshape(x.shape)
 
 
 def _step(x: jax.Array, layout: Layout, source: int, target: int) -> jax.Array:

@@ -78,9 +78,8 @@ def _descend(x: jax.Array, layout: Layout, steps: list[Stage]) -> jax.Array:
     x = x.reshape(1, math.prod(outer), *x.shape[lead:])
     for stage in steps[:-1]:
         axis -= 1
-        x = all_to_all(stage(x), layout, axis)
-        outer, block = outer[:-1], outer[-1]
-        x = x.reshape(x.shape[0], math.prod(outer), block, *x.shape[2:])
+        x, outer, block = stage(x), outer[:-1], outer[-1]
+        x = all_to_all(x.reshape(len(x), math.prod(outer), block, *x.shape[2:]), layout, axis)
     return x
 
 
@@ -177,17 +176,18 @@ def convolve(
     return layout.per_shard(body, field, (x, field[ndim - x.ndim :]), (multiplier, spec))
 
 
-def _modes(layout: Layout, axis: int, real: bool, dtype: np.dtype) -> jax.Array:
-    """The signed mode numbers of one axis in this device's shard of a spectrum; 0 in padding."""
+def _modes(layout: Layout, axis: int, real: bool, unit: float, dtype: np.dtype) -> jax.Array:
+    """`unit` times one axis's signed mode numbers, rounded once, in this shard of a spectrum."""
     length, block = layout.shape[axis], layout.block(0, real)[axis]
-    index = jnp.arange(block, dtype=np.int32)
-    if names := layout.spec(0)[axis]:
-        index += jax.lax.axis_index(names) * block
-    signed = index
+    modes = np.arange(layout.logical(real)[axis])
     if not (real and axis == layout.last):
-        signed = jnp.where(index > (length - 1) // 2, index - length, index)
-    modes = jnp.where(index < layout.logical(real)[axis], signed, 0).astype(dtype)
-    return modes.reshape([block if a == axis else 1 for a in range(layout.rank)])
+        modes[(length + 1) // 2 :] -= length
+    table = np.pad(modes * unit, (0, layout.padded(0, real)[axis] - len(modes))).astype(dtype)
+    # The barrier keeps the compiler from folding what is built on it into grid-sized constants.
+    line = jax.lax.optimization_barrier(jnp.asarray(table))
+    if names := layout.spec(0)[axis]:
+        line = jax.lax.dynamic_slice(line, [jax.lax.axis_index(names) * block], [block])
+    return line.reshape([block if a == axis else 1 for a in range(layout.rank)])
 
 
 def _fundamentals(layout: Layout, spacing: tuple[float, ...]) -> list[float]:
@@ -198,10 +198,10 @@ def _fundamentals(layout: Layout, spacing: tuple[float, ...]) -> list[float]:
 def wavenumbers(
     layout: Layout, spacing: tuple[float, ...], real: bool, dtype: np.dtype
 ) -> tuple[jax.Array, ...]:
-    # Computed rather than stored, since jit cannot close over an array that spans processes.
+    # Made anew for each call, since jit cannot close over an array that spans processes.
     def along(axis: int, fundamental: float) -> jax.Array:
         spec = tuple(names if a == axis else () for a, names in enumerate(layout.spec(0)))
-        return layout.per_shard(lambda: _modes(layout, axis, real, dtype) * fundamental, spec)
+        return layout.per_shard(lambda: _modes(layout, axis, real, fundamental, dtype), spec)
 
     return tuple(along(*pair) for pair in enumerate(_fundamentals(layout, spacing)))
 
@@ -214,9 +214,7 @@ def poisson(
     unit, *others = _fundamentals(layout, spacing)
 
     def body(x: jax.Array) -> jax.Array:
-        squares = [
-            (_modes(layout, a, True, dtype) * (k / unit)) ** 2 for a, k in enumerate(others, 1)
-        ]
+        squares = [_modes(layout, a, True, k / unit, dtype) ** 2 for a, k in enumerate(others, 1)]
         across = jax.lax.broadcast_to_rank(sum(squares[1:], squares[0]), x.ndim)
         return _convolve(x.astype(dtype), across, layout, -1 / unit**2, reciprocal=True)
 

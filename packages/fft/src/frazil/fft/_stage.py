@@ -157,21 +157,19 @@ def run_kernel(
     x: jax.Array, stage: Stage, *values: jax.Array, reciprocal: bool = False
 ) -> jax.Array:
     """One pass of ours. With a multiplier it goes there and back, and so keeps the shape."""
-
-    def flat(shape: Shape) -> Shape:
-        return (*shape[:3], math.prod(shape[3:]))
-
     result = x if values else stage.result(x)
     in_place = stage.source.private and (result.shape, result.dtype) == (x.shape, x.dtype)
     call = jax.ffi.ffi_call(
         "frazil_fft_pass",
-        jax.ShapeDtypeStruct(flat(result.shape), result.dtype),
+        jax.ShapeDtypeStruct((result.shape[0], result.size // result.shape[0]), result.dtype),
         input_output_aliases={0: 0} if in_place else {},
     )
     return call(
-        x.reshape(flat(x.shape)),
+        x.reshape(len(x), -1),  # Flat, like an exchange: see _exchange.all_to_all.
         *(v.reshape(*v.shape[:2], -1, v.shape[-1]) for v in values),
+        outer=np.int64(x.shape[1]),
         length=np.int64(stage.lengths[0]),
+        inner=np.int64(math.prod(x.shape[3:])),
         sign=np.int64(stage.sign),
         scale=np.float64(stage.scale),
         edge=np.float64(stage.edge),

@@ -108,6 +108,22 @@ def get_fft_output_sharding(fft_sharding: NamedSharding) -> NamedSharding:
     return NamedSharding(fft_sharding.mesh, partition_of(spec_of(fft_sharding.spec, 3)))
 
 
+def _confirm_cuts(layout: Layout, found: Any) -> None:
+    """Stops compilation if the compiler finds an array cut otherwise than was assumed."""
+    if not isinstance(found, NamedSharding):
+        return
+    cuts, spec = (
+        [tuple(name for name in names if layout.parts((name,)) > 1) for names in given]
+        for given in (layout.cuts, (*spec_of(found.spec, 3), ()))
+    )
+    # Batch axes come first, and vmap may have added some.
+    if not any(spec[axis : axis + 2] == cuts for axis in range(len(spec))):
+        raise ValueError(
+            f"halo_exchange: inside jit on an auto mesh, expected the sharding "
+            f"{partition_of(layout.cuts)}, got {found.spec}. Use an explicit mesh, or Grid."
+        )
+
+
 def halo_exchange(
     x: ArrayLike,
     halo_extents: tuple[int, int],
@@ -124,6 +140,8 @@ def halo_exchange(
             f"{name}: expected an array on a mesh, got a traced one that shows none. Call it "
             "within jax.set_mesh, with a mesh of one device if the array is not sharded."
         )
+    if isinstance(x, jax.core.Tracer) and layout.mesh and AxisType.Auto in layout.mesh.axis_types:
+        jax.debug.inspect_array_sharding(x, callback=partial(_confirm_cuts, layout))
     check = partial(_arguments.integer, name, "a halo extent", low=0)
     extents = _arguments.per_axis(name, "halo extent", halo_extents, 2, check)
     periods = _arguments.per_axis(
