@@ -86,6 +86,29 @@ def test_halos_follow_the_real_cuts_or_refuse(make_grid, sharding, noise):
         assert_array_equal(hidden(x), expected(grid))
 
 
+def test_halo_exchange_tells_a_batch_from_another_cut(make_grid, noise):
+    mesh = make_grid((8, 8, 2), "pencil-auto").sharding.mesh
+    slab = jax.sharding.Mesh(mesh.devices.reshape(-1, 1), ("x", "y"))
+    x = noise((16, 16, 16, 4))
+
+    def put(x, on, *spec):
+        return jax.device_put(x, jax.NamedSharding(on, P(*spec)))
+
+    def exchange(x):
+        return compat.halo_exchange(x, (1, 1))
+
+    members = [exchange(put(member, slab, "x")) for member in x[:2]]
+    assert_array_equal(jax.jit(jax.vmap(exchange))(put(x[:2], slab, None, "x")), members)
+    for run, wrong in [
+        (exchange, put(x[0], slab, None, "x")),
+        (exchange, put(x[0], mesh, None, "x", "y")),
+        (jax.vmap(exchange), put(x, slab, "x")),
+        (jax.grad(lambda x: jnp.sum(exchange(x) ** 2)), put(x[0], slab, None, "x")),
+    ]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match="expected the sharding"):
+            jax.jit(run)(wrong)
+
+
 def test_forward_values_are_jaxdecomp_s(sharding, noise, close):
     jaxdecomp = pytest.importorskip("jaxdecomp")
     x = jax.device_put(noise(SHAPE, complex), sharding("pencil-auto"))

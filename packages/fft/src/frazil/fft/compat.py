@@ -108,20 +108,34 @@ def get_fft_output_sharding(fft_sharding: NamedSharding) -> NamedSharding:
     return NamedSharding(fft_sharding.mesh, partition_of(spec_of(fft_sharding.spec, 3)))
 
 
-def _confirm_cuts(layout: Layout, found: Any) -> None:
-    """Stops compilation if the compiler finds an array cut otherwise than was assumed."""
-    if not isinstance(found, NamedSharding):
-        return
-    cuts, spec = (
-        [tuple(name for name in names if layout.parts((name,)) > 1) for names in given]
-        for given in (layout.cuts, (*spec_of(found.spec, 3), ()))
-    )
-    # Batch axes come first, and vmap may have added some.
-    if not any(spec[axis : axis + 2] == cuts for axis in range(len(spec))):
-        raise ValueError(
-            f"halo_exchange: inside jit on an auto mesh, expected the sharding "
-            f"{partition_of(layout.cuts)}, got {found.spec}. Use an explicit mesh, or Grid."
+def _confirm_cuts(x: jax.Array, layout: Layout) -> None:
+    """Stops compilation if the compiler finds `x` cut otherwise than was assumed."""
+
+    def confirm(found: Any) -> None:
+        if not isinstance(found, NamedSharding):
+            return
+        assumed, actual = (
+            [tuple(name for name in names if layout.parts((name,)) > 1) for names in given]
+            for given in ((*layout.cuts, ()), spec_of(found.spec, x.ndim)[-3:])
         )
+        if assumed != actual:
+            raise ValueError(
+                f"halo_exchange: inside jit on an auto mesh, expected the sharding "
+                f"{partition_of(layout.cuts)}, got {found.spec}. Use an explicit mesh, or Grid."
+            )
+
+    @jax.custom_batching.custom_vmap
+    def inspect(x: jax.Array) -> tuple[()]:
+        jax.debug.inspect_array_sharding(x, callback=confirm)
+        return ()
+
+    # A spec does not tell its array's rank, so the check starts again with each axis vmap adds.
+    @inspect.def_vmap
+    def _(size: int, mapped: Any, x: jax.Array) -> tuple[tuple[()], tuple[()]]:
+        _confirm_cuts(x, layout)
+        return (), ()
+
+    inspect(jax.lax.stop_gradient(x))
 
 
 def halo_exchange(
@@ -141,7 +155,7 @@ def halo_exchange(
             "within jax.set_mesh, with a mesh of one device if the array is not sharded."
         )
     if isinstance(x, jax.core.Tracer) and layout.mesh and AxisType.Auto in layout.mesh.axis_types:
-        jax.debug.inspect_array_sharding(x, callback=partial(_confirm_cuts, layout))
+        _confirm_cuts(x, layout)
     check = partial(_arguments.integer, name, "a halo extent", low=0)
     extents = _arguments.per_axis(name, "halo extent", halo_extents, 2, check)
     periods = _arguments.per_axis(
