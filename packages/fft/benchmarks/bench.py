@@ -41,6 +41,7 @@ def milliseconds(function: Callable[..., jax.Array], *args: jax.Array) -> float:
         result.block_until_ready()
         return (time.perf_counter() - start) / calls * 1e3
 
+    run(1)  # The first call loads kernels, and would make the runs below too short.
     calls = int(np.clip(60 / run(1), 2, 50))
     return statistics.median(run(calls) for _ in range(3))
 
