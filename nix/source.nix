@@ -7,12 +7,11 @@ in
   pname = project.name;
   inherit (project) version;
 
-  # The folder's symlinks point at the other two.
+  # The folder's symlinks point into packages/common.
   src = lib.fileset.toSource {
     root = ../.;
     fileset = lib.fileset.unions [
       (lib.fileset.difference folder (folder + "/package.nix"))
-      ../LICENSE
       ../packages/common
     ];
   };

@@ -25,6 +25,8 @@ def run(folder, *command):
 def install(folder, *requirements):
     """A fresh environment's bin folder."""
     venv.create(folder / "venv", with_pip=True)
+    # Older versions take git+file:/// for a path.
+    run(folder, folder / "venv/bin/pip", "install", "pip>=24.1")
     run(folder, folder / "venv/bin/pip", "install", "--no-compile", *requirements)
     return folder / "venv/bin"
 

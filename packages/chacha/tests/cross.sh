@@ -2,7 +2,7 @@
 # Builds what an ordinary build leaves out. The generic path without threads, and NEON under qemu,
 # must give the same values as the ordinary build; HIP is compiled for gfx90a and not run.
 #
-# Needs x86-64, cmake, python3, and Debian 12's
+# Needs x86-64, python3, a CMake newer than Debian's 3.25, and Debian 12's
 #   g++-aarch64-linux-gnu qemu-user hipcc libamdhip64-dev rocm-device-libs
 set -euo pipefail
 package=$(cd "$(dirname "$0")/.." && pwd)
