@@ -24,7 +24,7 @@ def backend(device: jax.Device | str | None = None) -> str:
     and "xla" elsewhere. A GPU that cannot be used raises RuntimeError.
     """
     if device is None:
-        device = jax.config.jax_default_device or jax.devices()[0]
+        device = jax.default_device.value or jax.devices()[0]
     platform = device if isinstance(device, str) else device.platform
     if platform == "cpu":
         return _native.simd()

@@ -126,5 +126,5 @@ def rounds_of(operation: str, key: Any) -> int:
 
 def mark_used(key: jax.Array) -> None:
     """Tells `jax.debug_key_reuse` of a draw; it sees no use in reading a key's words."""
-    if jax.config.jax_debug_key_reuse:
+    if jax.debug_key_reuse.value:
         jax.random.split(key)
