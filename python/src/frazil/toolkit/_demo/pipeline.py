@@ -50,7 +50,7 @@ def _choose_device(request: str) -> str:
         except RuntimeError as error:
             if request == "gpu":
                 raise CommandError(str(error)) from error
-            print(f"{error}\nRunning on the CPU.\n")
+            print("Running on the CPU: no GPU can be used, and `frazil doctor` says why.\n")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_default_device", jax.devices("cpu")[0])
     return "cpu"
