@@ -1,6 +1,7 @@
 """A CUDA build must import and work on the CPU with no driver. `make check-cuda` runs these."""
 
 import importlib
+import json
 import os
 import subprocess
 import sys
@@ -50,3 +51,14 @@ def test_asking_for_a_missing_gpu_says_why(native):
     assert child.returncode == 1
     assert "cannot use a GPU: " in child.stderr
     assert "no NVIDIA driver" in child.stderr or "sees no GPU" in child.stderr
+
+
+@pytest.mark.parametrize("native", ["tensor"], indirect=True)
+def test_nvrtc_compiles_from_a_pinned_folder(native):
+    info = loader.build_info(native)
+    info["library_dirs"] = {"nvrtc": os.path.dirname(loader.load_library("nvrtc", info))}
+    request = json.dumps(["library", ["nvrtc"], info])
+    answer = subprocess.check_output(
+        [sys.executable, "-m", "frazil.toolkit._doctor.probe", request]
+    )
+    assert json.loads(answer)["compiles"]

@@ -9,6 +9,7 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -59,6 +60,10 @@ def load_library(name: str, info: dict[str, Any]) -> str:
         if not f"{os.path.basename(path)}.".startswith(f"{soname}."):
             path = soname
     ctypes.CDLL(path)
+    if name == "nvrtc" and os.path.isabs(path):
+        # NVRTC opens its builtins by soname when it compiles, and does not look beside itself.
+        for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{cuda_major(info)}.*"):
+            ctypes.CDLL(str(builtins))
     return path
 
 
