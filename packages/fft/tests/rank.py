@@ -63,7 +63,9 @@ def check(processes, shape, communication):
         gradient = jax.grad(lambda x: jnp.sum(grid.filter(x, blur) ** 2) / 2)(x)
         half = grid.rfft(x)
         moved = grid.transpose(x, 2, 0)
-        return half, grid.irfft(half), grid.fft(x), grid.solve_poisson(x), gradient, moved
+        first, second = jax.vmap(grid.rfft)(jnp.stack([x, 3 * x]))
+        mapped = second - first
+        return half, grid.irfft(half), grid.fft(x), grid.solve_poisson(x), gradient, moved, mapped
 
     spectrum = np.fft.rfftn(whole.astype(float))
     lines = np.fft.fftfreq(shape[0]), np.fft.fftfreq(shape[1]), np.fft.rfftfreq(shape[2])
@@ -75,6 +77,7 @@ def check(processes, shape, communication):
         "poisson": np.fft.irfftn(spectrum / np.where(k2 > 0, -k2, np.inf), shape, (0, 1, 2)),
         "gradient": np.fft.irfftn(spectrum * np.exp(-0.2 * k2), shape, (0, 1, 2)),
         "transpose": whole,
+        "vmap": 2 * spectrum,
     }
     for (name, truth), result in zip(expected.items(), run(x), strict=True):
         compare(name, grid, result, truth)
@@ -94,9 +97,33 @@ def check(processes, shape, communication):
         compare("halo gradient", grid, gradient(x), whole * copies)
 
 
+def cudecomp_refusal(shape, result_shape, dtype, team, cut, halo):
+    call = jax.ffi.ffi_call("frazil_fft_cudecomp", jax.ShapeDtypeStruct(result_shape, dtype))
+    x = jnp.zeros(shape, dtype, device=jax.local_devices()[0])
+    try:
+        call(
+            x, team=np.int64(team), cut=np.int64(cut), halo=halo, periodic=False
+        ).block_until_ready()
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        return str(error)
+    return "accepted"
+
+
 check((2, 2), (32, 64, 64), "nccl")
 check((2, 2), (9, 11, 13), "nccl_pipelined")
 check((4, 1), (32, 10, 12), "autotune")
+if backend == "cudecomp":
+    for cause, *arguments in [
+        ("equal buffers", (2, 4), (2, 4), "float32", 0, 0, False),
+        ("equal buffers", (2, 4, 4), (2, 4, 3), "float32", 0, 0, False),
+        ("whole words", (2, 4, 4), (2, 4, 4), "int8", 0, 0, False),
+        ("aliased only for a halo", (4, 4, 4), (4, 4, 4), "float32", 0, 0, True),
+        ("grid of this process", (2, 4, 4), (2, 4, 4), "float32", -1, 0, False),
+        ("grid of this process", (2, 4, 4), (2, 4, 4), "float32", 0, 2, False),
+        ("one part for each device", (3, 4, 4), (3, 4, 4), "float32", 0, 0, False),
+    ]:
+        message = cudecomp_refusal(*arguments)
+        assert cause in message, (arguments, message)
 best, seconds = autotune((16, 16, 16), "float32", backend=backend, repeats=2)
 report["tuned"] = [best.sharding.mesh.devices.shape, sorted(seconds.items())]
 Path(f"{rank}.json").write_text(json.dumps(report))
