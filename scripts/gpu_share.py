@@ -1,9 +1,10 @@
 """A pytest plugin for `check-gpu sanitize`: one process's share of the tests that use a GPU.
 
-Every test function has one case run before any has a second, so a run that is short of time still
-covers all parts of a package.
+Each process takes the next test that no other has claimed. Every test function has one case run
+before any has a second, so a run that is short of time still covers all parts of a package.
 """
 
+import hashlib
 import os
 import sys
 import time
@@ -20,7 +21,7 @@ _STARTED = time.monotonic()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--share", default="0/1", help="i/n takes every nth GPU test, from the ith")
+    parser.addoption("--claims", type=Path, required=True, help="an empty folder, shared by all")
     parser.addoption("--seconds", type=float, default=float("inf"), help="starts none after this")
     parser.addoption("--record", type=Path, default=os.devnull, help="adds passed tests to this")
     parser.addoption("--omit", type=Path, default=os.devnull, help="leaves out those of a record")
@@ -44,8 +45,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         cases[function] += 1
         return cases[function]
 
-    first, step = map(int, config.getoption("share").split("/"))
-    items[:] = sorted(filter(_uses_gpu, items), key=turn)[first::step]
+    items[:] = sorted(filter(_uses_gpu, items), key=turn)
     passed = set(config.getoption("omit").read_text().splitlines())
     for item in items:
         if _name(item) in passed:
@@ -71,3 +71,8 @@ def pytest_collection_finish() -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if time.monotonic() - _STARTED > item.config.getoption("seconds"):
         pytest.skip("out of time")
+    claim = item.config.getoption("claims") / hashlib.sha256(_name(item).encode()).hexdigest()
+    try:
+        claim.touch(exist_ok=False)
+    except FileExistsError:
+        pytest.skip("another process has it")
