@@ -373,6 +373,8 @@ def call(name, function, parameters, seed, device):
     except Exception as error:
         if "a rule of" in str(error):  # One of ours got a shape wrong.
             raise
+        if "Unable to allocate" in str(error):  # A system that overcommits would have let NumPy.
+            raise
         return False
     return True
 

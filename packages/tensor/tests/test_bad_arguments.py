@@ -58,6 +58,27 @@ def test_a_small_convolution_of_a_vastly_padded_image(dtype):
         ft.eval(ft.vmap(padded)(ft.stack([x] * 256)))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: ft.nn.functional.adaptive_avg_pool1d(x, n),
+        lambda x, n: ft.nn.functional.adaptive_max_pool1d(x, n),
+        lambda x, n: ft.nn.functional.interpolate(x, n),
+        lambda x, n: ft.nn.functional.interpolate(x, n, mode="linear"),
+        lambda x, n: ft.nn.functional.interpolate(x, n, mode="area"),
+        lambda x, n: ft.pad(x, [(0, 0), (0, 0), (1, n - 4)], "reflect"),
+    ],
+)
+@pytest.mark.parametrize("length", [2**28, 2**40])
+def test_a_vast_table_of_positions_is_refused_before_it_is_made(call, length):
+    with pytest.raises(ValueError, match=rf"shorter than 2\*\*28, got one of {length}"):
+        call(ft.ones((1, 1, 3)), length)
+
+
+def test_windows_that_divide_an_axis_need_no_table():
+    assert ft.nn.functional.adaptive_avg_pool1d(ft.ones((0, 1, 2**40)), 4).shape == (0, 1, 4)
+
+
 def test_many_differences_of_nothing():
     assert ft.diff(ft.zeros((0, 2**40)), n=2**39).shape == (0, 2**39)
     assert ft.diff(ft.ones(3), n=2**62).shape == (0,)

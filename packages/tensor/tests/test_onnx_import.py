@@ -322,6 +322,26 @@ def test_refusals(body, opset, error, message):
         ft.onnx.load(parse(f"(float[2] x) => (float[2] y) {{ {body} }}", opset))
 
 
+@pytest.mark.parametrize(
+    ("op", "constants", "attributes"),
+    [
+        ("Resize", [None, None, np.array([1, 2, 2**40])], {}),
+        ("AffineGrid", [np.array([1, 1, 2**40, 2])], {}),
+        ("AveragePool", [], {"kernel_shape": [2], "pads": [0, 2**30]}),
+    ],
+)
+def test_a_vast_table_of_positions_is_refused_before_it_is_made(op, constants, attributes):
+    x = normal(1, 2, 3)
+    with pytest.raises(ValueError, match=f"{op}: an axis must be shorter"):
+        ft.onnx.load(one_node(op, 20, x, *constants, **attributes))(x)
+
+
+def test_a_resize_to_nothing_needs_no_filter():
+    x = normal(1, 2, 3)
+    model = one_node("Resize", 20, x, None, floats(1, 1, 1e-12), mode="linear", antialias=1)
+    assert ft.onnx.load(model)(x)[0].shape == (1, 2, 0)
+
+
 def test_damaged_files(tmp_path, rng):
     whole = parse("(float[2] x) => (float[2] y) { y = Gemm <alpha = 2.0> (x, w) }", w=normal(2, 2))
     del whole.opset_import[1:]

@@ -66,6 +66,15 @@ def one_of(op: str, name: str, value: object, choices: Collection[object]) -> No
         )
 
 
+def check_tabulated(op: str, *lengths: int) -> None:
+    """For an op that works out, with NumPy, which elements of an axis it reads.
+
+    A system that overcommits grants a table of any size, and kills the process that fills it.
+    """
+    if max(lengths) >= 2**28:
+        raise ValueError(f"{op}: an axis must be shorter than 2**28, got one of {max(lengths)}")
+
+
 def replaced(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
     """`shape` with `sizes` in the place of one axis, which is counted from zero."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])

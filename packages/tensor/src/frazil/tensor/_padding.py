@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import _native
-from ._arguments import normalize_axis, one_of, replaced
+from ._arguments import check_tabulated, normalize_axis, one_of, replaced
 from ._creation import asarray
 from ._indexing import concrete_size, take
 from ._manipulation import broadcast_to, expand_dims, flatten, reshape
@@ -49,6 +49,7 @@ def pad(
                 raise ValueError(
                     f"pad: mode {mode!r} cannot extend the empty axis {axis} of shape {x.shape}"
                 )
+            check_tabulated(f"pad, in mode {mode!r}", x.shape[axis] + sum(width.tolist()))
             x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis=axis)  # type: ignore[call-overload]
     return x
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import _elementwise as E
 from ... import _native, _padding
-from ..._creation import asarray
+from ..._creation import asarray, ones
 from ..._dtypes import float32, iinfo, int64, widen
 from ..._native import Tensor
 from ...nn import functional as F
@@ -143,9 +143,8 @@ def padded(op: str, image: Any, sides: tuple[int, ...], colour: Fill, mode: str)
     y = _padding.pad(image, [(0, 0)] * (image.ndim - 2) + widths, mode)
     if mode != "constant" or not np.any(fill):
         return y
-    return _filled(
-        asarray(np.pad(np.ones(image.shape[-2:], bool), widths), device=y.device), y, fill
-    )
+    inside = ones(image.shape[-2:], dtype=_native.dtypes["bool"], device=y.device)
+    return _filled(_padding.pad(inside, widths, constant_values=False), y, fill)
 
 
 def rotated(image: Any, degrees: float, mode: InterpolationMode, colour: Fill) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import _elementwise as E
 from ... import _native
-from ..._arguments import expand
+from ..._arguments import check_tabulated, expand
 from ..._creation import asarray
 from ..._dtypes import inexact, widen
 from ..._indexing import take, take_along_axis
@@ -78,14 +78,14 @@ def _adaptive_windows(x: Tensor, axis: int, size: int) -> tuple[Tensor, np.ndarr
 
     A window shorter than the longest repeats its last element.
     """
-    extent, index = x.shape[axis], np.arange(size)[:, None]
+    extent = x.shape[axis]
+    if extent % size == 0:
+        return moveaxis(x.unflatten(axis, (size, extent // size)), axis + 1, -1), np.ones(1, bool)
+    check_tabulated("adaptive pooling", extent, size)
+    index = np.arange(size)[:, None]
     starts, stops = index * extent // size, -(-(index + 1) * extent // size)
     places = starts + np.arange((stops - starts).max())
-    windows = (
-        x.unflatten(axis, (size, -1))
-        if extent % size == 0
-        else take(x, np.minimum(places, stops - 1), axis=axis)
-    )
+    windows = take(x, np.minimum(places, stops - 1), axis=axis)
     return moveaxis(windows, axis + 1, -1), places < stops
 
 

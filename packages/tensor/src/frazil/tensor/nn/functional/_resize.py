@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _padding
-from ..._arguments import as_ints, expand, one_of
+from ..._arguments import as_ints, check_tabulated, expand, one_of
 from ..._creation import asarray
 from ..._dtypes import widen
 from ..._indexing import take
@@ -147,6 +147,7 @@ def interpolate(
         extent = x.shape[axis]
         if count == extent and mode not in ("bicubic", "nearest-exact") and not antialias:
             continue  # As in PyTorch, even if the scale factor is not quite 1.
+        check_tabulated("interpolate", extent, count)
         if mode in _RANKS:
             places, weights = _taps(
                 extent, count, scale, mode == "bicubic", bool(align_corners), antialias

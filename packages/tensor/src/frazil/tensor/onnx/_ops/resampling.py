@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import _elementwise as E
 from ... import _native
-from ..._arguments import normalize_axes
+from ..._arguments import check_tabulated, normalize_axes
 from ..._creation import asarray
 from ..._dtypes import float32, iinfo, int64, widen
 from ..._indexing import take
@@ -129,6 +129,7 @@ def resize(
         crop = (roi[i], roi[len(chosen) + i]) if roi and how == "tf_crop_and_resize" else (0, 1)
         if count == n and scale == 1 and crop == (0, 1):
             continue
+        check_tabulated("onnx: Resize", n, count)
         # float32 decides on which side of a boundary other runtimes put a position.
         precision = np.float32 if mode == "nearest" else np.float64
         centres = _sources(how, n, count, lengths[i], scale, crop, precision)
@@ -137,7 +138,7 @@ def resize(
         if mode == "nearest":
             y = _nearest(y, axis, _ROUND[nearest_mode](centres))
             continue
-        stretch = max(1 / scale, 1.0) if antialias else 1.0
+        stretch = max(1 / scale, 1.0) if antialias and count else 1.0
         reach = math.ceil((2 if mode == "cubic" else 1) * stretch)
         places = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
         distance = np.abs(places - centres[:, None]) / stretch
@@ -185,6 +186,7 @@ def affine_grid(theta: Tensor, size: list[int], *, align_corners: int) -> Tensor
     matrix = expand_dims(widen(theta), range(1, 1 + len(extents)))
     grid = matrix[..., -1]
     for axis, n in enumerate(extents):
+        check_tabulated("onnx: AffineGrid", n)
         i = np.arange(n)
         places = 2 * i / max(n - 1, 1) - 1 if align_corners else (2 * i + 1) / n - 1
         along = _along(places.astype(grid.dtype.name), grid, 1 + axis)

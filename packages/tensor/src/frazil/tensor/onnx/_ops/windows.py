@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import _native
-from ..._arguments import replaced
+from ..._arguments import check_tabulated, replaced
 from ..._autocast import lowered
 from ..._creation import asarray
 from ..._dtypes import widen
@@ -214,6 +214,7 @@ def average_pool(
 ) -> Tensor:
     w = Window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     total = widen(w.of(x, 0)).sum(axis=w.axes)
+    check_tabulated("onnx: AveragePool", *total.shape[2:], *w.size)
     counts = np.ones((), np.int64)
     for i, n in enumerate(w.extents):
         starts = np.arange(total.shape[2 + i])[:, None] * w.strides[i] - w.before[i]
