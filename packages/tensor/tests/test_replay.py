@@ -383,12 +383,18 @@ def test_a_profile_times_each_kernel_and_assigns_nothing(device):
 
 @pytest.mark.parametrize("exports", [False, True])
 def test_a_wait_for_the_gpu_can_be_interrupted(cuda, exports):
-    x = ft.eye(8192, device=cuda)
-    square = ft.jit(lambda x: x @ x, disable="autotune")
-    rows = ft.asarray([5, 6], device=cuda)
-    ft.eval(ft.take(square(x), rows, axis=0))
-    for _ in range(60):
-        x = square(x)
+    # It counts the clock's ticks, so it takes about a second under a sanitizer too.
+    slow_copy = ft.Primitive("slow_copy", lambda x: x)
+    slow_copy.defcuda("""
+    __global__ void slow_copy(const float* x, float* y, long long n) {
+      for (const long long start = clock64(); clock64() - start < 2000000000;) {}
+      if (threadIdx.x < n) y[threadIdx.x] = x[threadIdx.x];
+    }
+    """)
+    copy = ft.jit(slow_copy)
+    x, rows = ft.eye(8, device=cuda), ft.asarray([5, 6], device=cuda)
+    assert ft.take(copy(x), rows, axis=0).sum() == 2
+    x = copy(x)
     wait = ft.take(x, rows, axis=0).__dlpack__ if exports else ft.cuda.synchronize
     threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
