@@ -137,7 +137,7 @@ def compare(device: str = "cpu") -> float:
     jaxpr = jax.make_jaxpr(recurrent_loss)(weights, inputs)
     gradient = ft.jit(ft.grad(lambda *arguments: run(jaxpr, *arguments, device=device)[0]))
     ours = gradient(ft.asarray(weights, device=device), ft.asarray(inputs, device=device))
-    with jax.default_matmul_precision("highest"):
+    with jax.default_device(jax.devices("cpu")[0]):
         theirs = jax.jit(jax.grad(recurrent_loss))(weights, inputs)
     return float(np.abs(np.asarray(ours) - np.asarray(theirs)).max())
 
