@@ -6,7 +6,6 @@ before any has a second, so a run that is short of time still covers all parts o
 
 import hashlib
 import os
-import sys
 import time
 from collections import Counter
 from collections.abc import Generator
@@ -16,7 +15,6 @@ from typing import Any
 import pytest
 
 _GPU = {"cuda", "gpu"}
-_LAUNCHERS = ("python", "mpirun")
 _STARTED = time.monotonic()
 
 
@@ -57,15 +55,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     yield
     with item.config.getoption("record").open("a") as record:
         print(_name(item), file=record)
-
-
-def _skip_children(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "subprocess.Popen" and Path(os.fsdecode(arguments[0])).name.startswith(_LAUNCHERS):
-        pytest.skip("its GPU work is in another process, which is not checked")
-
-
-def pytest_collection_finish() -> None:
-    sys.addaudithook(_skip_children)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
