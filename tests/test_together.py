@@ -50,9 +50,22 @@ import sys
 seen = []
 sys.addaudithook(lambda event, args: event == "import" and seen.append(args[0]))
 import frazil.{package}
-assert "libcuda" not in open("/proc/self/maps").read()
 print(*seen)
 """
     native = f"frazil.{package}._native"
     names = [name for name in python("-c", code).split() if name in ("jax", "torch", native)]
     assert list(dict.fromkeys(names)) == [*expected, native]
+
+
+@pytest.mark.parametrize("package", ["chacha", "fft", "tensor"])
+def test_an_import_loads_no_library_of_nvidias(package):
+    # JAX's plugin for CUDA loads some of its own accord.
+    code = f"""
+import re, {"sys" if package == "tensor" else "jax"}
+def loaded():
+    return set(re.findall(r"/lib(?:cu[bdfs]|nv|nccl)\\S*", open("/proc/self/maps").read()))
+before = loaded()
+import frazil.{package}
+print(*loaded() - before)
+"""
+    assert python("-c", code).split() == []
