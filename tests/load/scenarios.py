@@ -322,6 +322,7 @@ def main():
     os.environ.update(
         JAX_PLATFORMS=workloads.JAX_PLATFORMS[args.device], XLA_PYTHON_CLIENT_PREALLOCATE="false"
     )
+    os.environ.pop("XLA_PYTHON_CLIENT_ALLOCATOR", None)  # The figures are those of JAX's pool.
     if "fill" in args.scenarios:
         if (args.package, args.device) != ("tensor", "cuda"):
             parser.error("`fill` is for tensor on cuda")
