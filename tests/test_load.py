@@ -18,13 +18,20 @@ def python(*arguments):
     return result.stdout
 
 
+def figures_of(package, device, *names):
+    output = python(PROGRAM / "scenarios.py", package, device, *names, "--fraction=0.004")
+    return {k: v for line in output.splitlines() for k, v in json.loads(line).items()}
+
+
 @pytest.mark.parametrize("package", ["chacha", "fft", "tensor"])
 def test_a_process_survives_one_trial_after_another(package, device):
-    names = ["fork", "threads", "interrupt", "calls", "leave", "daemon"]
-    output = python(PROGRAM / "scenarios.py", package, device, *names, "--fraction=0.004")
-    figures = {k: v for line in output.splitlines() for k, v in json.loads(line).items()}
-    counts = [figures[name] for name in ("forks", "checked calls", "interrupts", "calls")]
-    assert counts == [2, 16, 2, 400]
+    figures = figures_of(package, device, "fork", "threads", "interrupt", "leave", "daemon")
+    assert [figures[name] for name in ("forks", "checked calls", "interrupts")] == [2, 16, 2]
+
+
+@pytest.mark.parametrize("package", ["chacha", "fft", "tensor"])
+def test_memory_stays_flat(package, device):
+    assert figures_of(package, device, "calls")["calls"] == 400
 
 
 def test_the_runner_tells_what_ran_from_what_did_not(tmp_path):
