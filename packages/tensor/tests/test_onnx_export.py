@@ -82,6 +82,13 @@ def test_gpt2_with_its_cache(rng):
     assert_reproduces(proto, lambda t, p, *kv: model.extend(t, p, [kv]), *inputs, tolerance=2e-4)
 
 
+def test_a_long_window_makes_no_long_constant():
+    proto = ft.onnx.export(
+        lambda x: F.unfold(x, (1, 2**20), padding=(0, 2**19))[0, 0], ft.ones((1, 1, 1, 1))
+    )
+    assert proto.ByteSize() < 10_000
+
+
 UNARY = "abs sign floor ceil trunc round signbit exp expm1 sin tan atan sinh tanh erf sigmoid"
 BINARY = "add subtract divide floor_divide remainder maximum atan2 hypot copysign not_equal less"
 FUNCTIONS = {

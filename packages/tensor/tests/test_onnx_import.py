@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -334,6 +335,30 @@ def test_a_vast_table_of_positions_is_refused_before_it_is_made(op, constants, a
     x = normal(1, 2, 3)
     with pytest.raises(ValueError, match=f"{op}: an axis must be shorter"):
         ft.onnx.load(one_node(op, 20, x, *constants, **attributes))(x)
+
+
+def test_a_vast_filter_is_refused_before_it_is_made():
+    x = normal(1, 2, 3)
+    model = one_node("Resize", 20, x, None, None, np.array([1, 2, 2**26]), mode="cubic")
+    with pytest.raises(ValueError, match=f"got 4 for each of {2**26} results"):
+        ft.onnx.load(model)(x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "pads"), [((2**12,), [2**11], [5, 9]), ((2**11, 2**11), [2, 2], [1] * 4)]
+)
+def test_average_pool_counts_its_windows_in_little_memory(shape, kernel, pads):
+    x = np.ones((1, 1, *shape), np.float32)
+    model = ft.onnx.load(one_node("AveragePool", 19, x, kernel_shape=kernel, pads=pads))
+    x = ft.asarray(x)
+    tracemalloc.start()  # Sees NumPy's arrays, and no tensors.
+    try:
+        (y,) = model(x)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**22
+    np.testing.assert_allclose(np.asarray(y), 1, 1e-6)
 
 
 def test_a_resize_to_nothing_needs_no_filter():

@@ -1,12 +1,13 @@
 """Pooling."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ... import _elementwise as E
 from ... import _native
-from ..._arguments import check_tabulated, expand
+from ..._arguments import check_tabulated, check_taps, expand
 from ..._creation import asarray
 from ..._dtypes import inexact, widen
 from ..._indexing import take, take_along_axis
@@ -82,9 +83,11 @@ def _adaptive_windows(x: Tensor, axis: int, size: int) -> tuple[Tensor, np.ndarr
     if extent % size == 0:
         return moveaxis(x.unflatten(axis, (size, extent // size)), axis + 1, -1), np.ones(1, bool)
     check_tabulated("adaptive pooling", extent, size)
+    longest = -(-(extent + size - math.gcd(extent, size)) // size)
+    check_taps("adaptive pooling", size, longest)
     index = np.arange(size)[:, None]
     starts, stops = index * extent // size, -(-(index + 1) * extent // size)
-    places = starts + np.arange((stops - starts).max())
+    places = starts + np.arange(longest)
     windows = take(x, np.minimum(places, stops - 1), axis=axis)
     return moveaxis(windows, axis + 1, -1), places < stops
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import _padding
-from ..._arguments import as_ints, check_tabulated, expand, one_of
+from ..._arguments import as_ints, check_tabulated, check_taps, expand, one_of
 from ..._creation import asarray
 from ..._dtypes import widen
 from ..._indexing import take
@@ -68,9 +68,11 @@ def _taps(
     if align_corners:
         scale = (extent - 1) / (size - 1) if size > 1 else 0.0
     offset = 0.0 if align_corners and not antialias else 0.5
-    centres = (np.arange(size)[:, None] + offset) * scale - offset
     stretch = max(scale, 1.0) if antialias else 1.0
     reach = math.ceil((2 if cubic else 1) * stretch)
+    check_tabulated("interpolate", extent, size)
+    check_taps("interpolate", size, 2 * reach)
+    centres = (np.arange(size)[:, None] + offset) * scale - offset
     places = np.floor(centres).astype(np.int64) + np.arange(1 - reach, reach + 1)
     distance = np.abs(places - centres) / stretch
     # The antialiased filters are Pillow's, which drop what lies outside instead of clamping.
@@ -147,7 +149,6 @@ def interpolate(
         extent = x.shape[axis]
         if count == extent and mode not in ("bicubic", "nearest-exact") and not antialias:
             continue  # As in PyTorch, even if the scale factor is not quite 1.
-        check_tabulated("interpolate", extent, count)
         if mode in _RANKS:
             places, weights = _taps(
                 extent, count, scale, mode == "bicubic", bool(align_corners), antialias
@@ -159,6 +160,7 @@ def interpolate(
         elif count % extent == 0 and scale == extent / count:
             x = _padding.repeat(x, count // extent, axis=axis)
         else:
+            check_tabulated("interpolate", extent, count)
             # In float32, so that a position on a boundary falls on the same side as in PyTorch.
             centres = np.arange(count, dtype=np.float32) + np.float32(
                 0.5 if mode == "nearest-exact" else 0

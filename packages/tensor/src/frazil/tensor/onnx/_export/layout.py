@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..._dtypes import int64
 from .elementwise import narrowed, widened
 from .writer import Step, Writer, filling, made_by, rule
@@ -107,8 +105,8 @@ def _windows(
     first = len(shape) - 2 * count
     for i in reversed(range(count)):
         starts = w.node("Mul", _positions(w, (shape[first + i], 1)), w.constant(strides[i], int64))
-        taps = w.node("Add", starts, w.ints(np.arange(shape[first + count + i]) * gaps[i]))
-        name = w.node("Gather", name, taps, axis=first + i)
+        offsets = w.node("Mul", _range(w, shape[first + count + i]), w.constant(gaps[i], int64))
+        name = w.node("Gather", name, w.node("Add", starts, offsets), axis=first + i)
     order = [*range(first), *range(first, len(shape), 2), *range(first + 1, len(shape), 2)]
     return w.node("Transpose", name, perm=order)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import _elementwise as E
 from ... import _native
-from ..._arguments import check_tabulated, normalize_axes
+from ..._arguments import check_tabulated, check_taps, normalize_axes
 from ..._creation import asarray
 from ..._dtypes import float32, iinfo, int64, widen
 from ..._indexing import take
@@ -130,6 +130,9 @@ def resize(
         if count == n and scale == 1 and crop == (0, 1):
             continue
         check_tabulated("onnx: Resize", n, count)
+        stretch = max(1 / scale, 1.0) if antialias and count else 1.0
+        reach = math.ceil((2 if mode == "cubic" else 1) * stretch)
+        check_taps("onnx: Resize", count, 1 if mode == "nearest" else 2 * reach)
         # float32 decides on which side of a boundary other runtimes put a position.
         precision = np.float32 if mode == "nearest" else np.float64
         centres = _sources(how, n, count, lengths[i], scale, crop, precision)
@@ -138,8 +141,6 @@ def resize(
         if mode == "nearest":
             y = _nearest(y, axis, _ROUND[nearest_mode](centres))
             continue
-        stretch = max(1 / scale, 1.0) if antialias and count else 1.0
-        reach = math.ceil((2 if mode == "cubic" else 1) * stretch)
         places = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
         distance = np.abs(places - centres[:, None]) / stretch
         if mode == "cubic":

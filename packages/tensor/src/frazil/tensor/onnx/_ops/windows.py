@@ -214,16 +214,16 @@ def average_pool(
 ) -> Tensor:
     w = Window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     total = widen(w.of(x, 0)).sum(axis=w.axes)
-    check_tabulated("onnx: AveragePool", *total.shape[2:], *w.size)
-    counts = np.ones((), np.int64)
-    for i, n in enumerate(w.extents):
-        starts = np.arange(total.shape[2 + i])[:, None] * w.strides[i] - w.before[i]
-        taps = starts + np.arange(w.size[i]) * w.dilations[i]
-        inside = taps < n + w.after[i] if count_include_pad else (taps >= 0) & (taps < n)
-        counts = np.multiply.outer(counts, inside.sum(axis=1))
-    if (counts == math.prod(w.size)).all():
-        return (total / math.prod(w.size)).astype(x.dtype)
-    return (total / asarray(np.maximum(counts, 1), device=x.device)).astype(x.dtype)
+    check_tabulated("onnx: AveragePool", *total.shape[2:])
+    divisor: Any = 1
+    for i, (n, size, gap) in enumerate(zip(w.extents, w.size, w.dilations, strict=True)):
+        starts = np.arange(total.shape[2 + i]) * w.strides[i] - w.before[i]
+        low, high = (-w.before[i], n + w.after[i]) if count_include_pad else (0, n)
+        # How many of each window's taps lie below either bound.
+        first, last = ((-((starts - bound) // gap)).clip(0, size) for bound in (low, high))
+        counts = np.maximum(last - first, 1).reshape(-1, *(1,) * (w.rank - 1 - i))
+        divisor = divisor * (size if (counts == size).all() else asarray(counts, device=x.device))
+    return (total / divisor).astype(x.dtype)
 
 
 @op("LpPool")
