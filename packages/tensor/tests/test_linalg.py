@@ -1,7 +1,11 @@
 """ft.linalg's values against NumPy, and what it does with bad input."""
 
 import math
+import os
+import platform
 import runpy
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -347,6 +351,35 @@ def test_a_matrix_without_an_answer_gives_nan(device, dtype):
     assert la.slogdet(x).sign.tolist() == [0, 1, 0, 0]
     assert la.slogdet(x).logabsdet[0].item() == -math.inf
     assert la.matrix_rank(x * math.nan).tolist() == [-1] * 4
+
+
+AFTER_NAN = """
+import numpy as np
+import frazil.tensor as ft
+
+ft.set_num_threads(1)
+rng = np.random.default_rng(0)
+nans = ft.asarray(np.full((200, 200), -1).view(float))  # In float32 too.
+for n in (3, 4, 35, 139):
+    a = rng.standard_normal((n, n), np.float32)
+    a += a.T
+    ft.eval(nans @ nans)
+    values, vectors = map(np.asarray, ft.linalg.eigh(ft.asarray(a)))
+    assert values.dtype == vectors.dtype == np.float32
+    np.testing.assert_allclose(vectors * values @ vectors.T, a, atol=1e-4)
+    ft.eval(nans @ nans)
+    found = ft.jit(ft.linalg.eigvalsh)(ft.asarray(a))
+    np.testing.assert_allclose(np.asarray(found), values, atol=1e-3, equal_nan=False)
+    slope = ft.grad(lambda x: ft.linalg.eigvalsh(x).sum())(ft.asarray(a))
+    np.testing.assert_allclose(np.asarray(slope), np.eye(n), atol=1e-4)
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are kernels for x86")
+@pytest.mark.parametrize("kernels", ["Prescott", "Core2", "Nehalem"])
+def test_an_earlier_nan_does_not_reach_eigh_on_old_processors(kernels):
+    env = os.environ | {"OPENBLAS_CORETYPE": kernels}
+    subprocess.run([sys.executable, "-c", AFTER_NAN], env=env, check=True)
 
 
 @every_dtype

@@ -25,7 +25,6 @@ FRAZIL_DECLARE_BLAS(c, const void*)
 FRAZIL_DECLARE_BLAS(z, const void*)
 int BLAS(openblas_get_num_threads)();
 void BLAS(openblas_set_num_threads)(int);
-const char* BLAS(openblas_get_config)();
 }
 
 namespace frazil::tensor::cpu {
@@ -107,8 +106,6 @@ BlasScope::~BlasScope() {
   if (scopes->saved_threads != 1) BLAS(openblas_set_num_threads)(scopes->saved_threads);
   scopes->closed.notify_all();
 }
-
-std::string blas_description() { return BLAS(openblas_get_config)(); }
 
 template <class T>
 void gemm(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b, T* c, int64_t pitch,

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 namespace frazil::tensor::cpu {
 
@@ -17,9 +16,6 @@ class BlasScope {
   BlasScope(const BlasScope&) = delete;
   BlasScope& operator=(const BlasScope&) = delete;
 };
-
-// OpenBLAS's version and the kernels that it chose.
-std::string blas_description();
 
 // A matrix that is row major, or if `transposed` column major, with `pitch` between its lines.
 template <class T>

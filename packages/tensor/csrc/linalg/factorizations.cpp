@@ -140,6 +140,16 @@ Arrays svd_by_qr(const Array& a, Vectors vectors) {
   return found;
 }
 
+bool needs_wide_eigh(const Array& a) {
+  return a.device().type == Device::CPU && a.dtype() == DType::Float32 && !has_sound_ssyevd();
+}
+
+Arrays wide_eigh(const Array& a, Vectors vectors) {
+  Arrays found = factor("eigh", Method::Eigh, astype(a, DType::Float64), vectors);
+  for (Array& part : found) part = astype(part, a.dtype());
+  return found;
+}
+
 class Factorization final : public MatrixPrimitive {
  public:
   Factorization(Method method, Vectors vectors)
@@ -155,6 +165,7 @@ class Factorization final : public MatrixPrimitive {
     const Array& a = inputs[0];
     if (a.size() == 0) return factors_of_empty(method_, specs);
     if (method_ == Method::Svd && suits_qr_first(a)) return svd_by_qr(a, vectors_);
+    if (method_ == Method::Eigh && needs_wide_eigh(a)) return wide_eigh(a, vectors_);
     // LU and QR are indifferent to the scale of each column.
     const bool by_column = method_ == Method::Lu || method_ == Method::Qr;
     const Array sizes = reduce(Reduction::Max, magnitude(a), by_column ? Axes{-2} : Axes{-2, -1});

@@ -1,5 +1,7 @@
 // The CPU's routines. As with matrix products, each call runs on one thread, and the pool shares
 // out the matrices of a stack, or the columns of a right-hand side.
+#include <strings.h>
+
 #include <algorithm>
 #include <climits>
 #include <cstring>
@@ -27,6 +29,7 @@ FRAZIL_ROUTINE(kSyevd, syevd, heevd)
 FRAZIL_ROUTINE(kGesdd, gesdd, gesdd)
 FRAZIL_ROUTINE(kGeev, geev, geev)
 FRAZIL_ROUTINE(kTrsm, trsm, trsm)
+extern "C" const char* BLAS(openblas_get_corename)();
 
 namespace frazil::tensor::linalg {
 namespace {
@@ -198,6 +201,19 @@ class Worker {
 constexpr int64_t kCallCost = 256;
 
 }  // namespace
+
+bool has_sound_ssyevd() {
+#ifdef __x86_64__
+  const char* chosen = BLAS(openblas_get_corename)();
+  for (const char* sound :
+       {"Nehalem", "Sandybridge", "Haswell", "Zen", "SkylakeX", "Cooperlake", "SapphireRapids"}) {
+    if (strcasecmp(chosen, sound) == 0) return true;
+  }
+  return false;
+#else
+  return true;
+#endif
+}
 
 void run_lapack(const Factoring& work) {
   const cpu::BlasScope scope;

@@ -41,6 +41,10 @@ struct Substitution {
 // The most rows that cuSOLVER's batched SVD takes.
 constexpr int kMaxJacobiOrder = 32;
 
+// False where OpenBLAS chose kernels for an old x86, as it also does for one that it does not know.
+// With those, a NaN that any earlier call left in its scratch memory spoils ssyevd's results.
+bool has_sound_ssyevd();
+
 void run_lapack(const Factoring& work);
 void run_lapack(const Substitution& work);
 void run_cusolver(int device, const Factoring& work);
