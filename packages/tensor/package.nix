@@ -8,6 +8,7 @@
   openblas,
   safetensors,
   scikit-learn,
+  scipy,
 
   cudaSupport ? config.cudaSupport,
   withSamples ? true,
@@ -45,5 +46,9 @@ buildFrazilExtension {
 
   # Tests against absent peers skip. safetensors is built against PyTorch, which with cudaSupport
   # takes hours.
-  nativeCheckInputs = [ scikit-learn ] ++ lib.optionals (!config.cudaSupport) [ safetensors ];
+  nativeCheckInputs = [
+    scikit-learn
+    scipy
+  ]
+  ++ lib.optionals (!config.cudaSupport) [ safetensors ];
 }

@@ -15,11 +15,10 @@ using Role = Primitive::Role;
 // The time that an operation takes on one element, in bytes of memory traffic.
 double price_of(const Flat::Operation& op, Device device) {
   const Instruction instruction = op.primitive->instruction();
-  const Op code = instruction.code == Instruction::Apply ? instruction.op : Op::Add;
-  const bool slow = (code >= Op::Sqrt && code <= Op::Sigmoid) ||
-                    (code >= Op::Divide && code <= Op::Pow) || code == Op::Atan2 ||
-                    code == Op::Hypot;
-  return (code == Op::Philox ? 3 : slow ? 0.25 : 0.03) * capabilities_of(device).arithmetic_cost;
+  const bool applies = instruction.code == Instruction::Apply;
+  const Cost cost = applies ? info_of(instruction.op).cost : Cost::Low;
+  const double bytes = cost == Cost::High ? 3 : cost == Cost::Mid ? 0.25 : 0.03;
+  return bytes * capabilities_of(device).arithmetic_cost;
 }
 
 bool contains(const Ids& ids, int id) { return std::find(ids.begin(), ids.end(), id) != ids.end(); }

@@ -30,13 +30,13 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 
 template <Op>
 struct Expression;
-#define FRAZIL_ROW(Enumerator, name, arity, kinds, result, expression, ...) \
-  template <>                                                               \
-  struct Expression<Op::Enumerator> {                                       \
-    template <class T, class A>                                             \
-    static auto of(A a, [[maybe_unused]] T b, [[maybe_unused]] T c) {       \
-      return expression;                                                    \
-    }                                                                       \
+#define FRAZIL_ROW(Enumerator, name, arity, kinds, result, cost, expression, ...) \
+  template <>                                                                     \
+  struct Expression<Op::Enumerator> {                                             \
+    template <class T, class A>                                                   \
+    static auto of(A a, [[maybe_unused]] T b, [[maybe_unused]] T c) {             \
+      return expression;                                                          \
+    }                                                                             \
   };
 FRAZIL_ELEMENTWISE_OPS(FRAZIL_ROW)
 #undef FRAZIL_ROW

@@ -2,6 +2,7 @@
 // have internal linkage, for the reason given in loop_templates.h.
 #pragma once
 
+#include <cmath>
 #include <complex>
 
 namespace frazil::tensor::cpu {
@@ -26,7 +27,7 @@ FRAZIL_UNARY(log10) FRAZIL_UNARY(sin) FRAZIL_UNARY(cos) FRAZIL_UNARY(tan) FRAZIL
 FRAZIL_UNARY(acos) FRAZIL_UNARY(atan) FRAZIL_UNARY(sinh) FRAZIL_UNARY(cosh) FRAZIL_UNARY(tanh)
 FRAZIL_UNARY(asinh) FRAZIL_UNARY(acosh) FRAZIL_UNARY(atanh) FRAZIL_UNARY(erf) FRAZIL_UNARY(erfc)
 FRAZIL_BINARY(copysign) FRAZIL_BINARY(hypot) FRAZIL_BINARY(fmod) FRAZIL_BINARY(pow)
-FRAZIL_BINARY(atan2) FRAZIL_BINARY(nextafter)
+FRAZIL_BINARY(atan2) FRAZIL_BINARY(nextafter) FRAZIL_UNARY(cbrt)
 FRAZIL_COMPLEX(sqrt) FRAZIL_COMPLEX(exp) FRAZIL_COMPLEX(log) FRAZIL_COMPLEX(sin) FRAZIL_COMPLEX(cos)
 FRAZIL_COMPLEX(tan) FRAZIL_COMPLEX(asin) FRAZIL_COMPLEX(acos) FRAZIL_COMPLEX(atan)
 FRAZIL_COMPLEX(sinh) FRAZIL_COMPLEX(cosh) FRAZIL_COMPLEX(tanh) FRAZIL_COMPLEX(asinh)
@@ -47,6 +48,12 @@ FRAZIL_COMPLEX(acosh) FRAZIL_COMPLEX(atanh)
     y -= excess / (1.1283791670955126 * exp(-y * y) + y * excess);
   }
   return copysign(y, x);
+}
+
+// Plain lgamma writes the sign to a global, which threads would share.
+inline double lgamma(double x) {
+  int sign;
+  return ::lgamma_r(x, &sign);
 }
 
 template <class T>

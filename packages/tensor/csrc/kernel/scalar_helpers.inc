@@ -72,6 +72,73 @@ template <class T> inline T shifted_right(T a, T b) {
   return (unsigned long long)b < 8 * sizeof(T) ? T(a >> b) : T(a >> (8 * sizeof(T) - 1) >> 1);
 }
 
+// B(2k) / 2k for k from 1 to 8, where B are the Bernoulli numbers.
+inline double bernoulli_term(int k) {
+  return k == 1 ? 1.0 / 12 : k == 2 ? -1.0 / 120 : k == 3 ? 1.0 / 252 : k == 4 ? -1.0 / 240
+       : k == 5 ? 1.0 / 132 : k == 6 ? -691.0 / 32760 : k == 7 ? 1.0 / 12 : -3617.0 / 8160;
+}
+
+// The digamma function, as psi(x) - psi(root) for its positive root. Every term then has the factor
+// x - root, so nothing cancels there. Ten steps of the recurrence lead to the asymptotic series.
+// T is double, here and below: a template costs NVRTC nothing in a kernel that does not use it.
+template <class T> inline T psi(T x) {
+  if (x == 0) return -1 / x;
+  T reflection = 0;
+  if (x < 0) {
+    const T part = x - m::rint(x);
+    if (part == 0) return part / part;
+    reflection = 3.141592653589793 / m::tan(3.141592653589793 * part);
+    x = 1 - x;
+  }
+  if (x > 1e17) return m::log(x) - reflection;
+  const T root = 1.4616321449683622, gap = (x - root) - 9.549995429965697e-17;
+  const T u = 1 / (x + 10), v = 1 / (root + 10);
+  T series = 0, slope = 0;  // A polynomial at u^2, and its divided difference with v^2.
+  for (int k = 8; k >= 1; --k) {
+    series = series * u * u + bernoulli_term(k);
+    slope = slope * v * v + series;
+  }
+  T total = u * v * (0.5 + (u + v) * slope);
+  for (int k = 9; k >= 0; --k) total += 1 / ((x + k) * (root + k));
+  return gap * total + m::log1p(gap * v) - reflection;
+}
+
+// n! times the sum of (x + k)^-(n + 1) over k >= 0, for x > 0, by the Euler-Maclaurin formula.
+template <class T> inline T scaled_zeta(int n, T x) {
+  const auto raised = [n](T base) {
+    T result = 1;
+    for (int e = n; e; e >>= 1, base *= base) result *= e & 1 ? base : 1;
+    return result;
+  };
+  if (x - x != 0) return 1 / x;
+  T total = 0, w = x;  // The total is in units of x^-n, so that it neither overflows nor vanishes.
+  for (int k = 1; w < 12 + 2 * n; w = x + k++) total += raised(x / w) / w;
+  T tail = T(1) / n + 0.5 / w, factor = (n + 1) / (w * w);
+  for (int k = 1; k <= 8; ++k) {
+    tail += bernoulli_term(k) * factor;
+    factor *= T(n + 2 * k) * (n + 2 * k + 1) / (2 * k * (2 * k + 1) * w * w);
+  }
+  total += raised(x / w) * tail;
+  T factorial = 1;
+  for (int k = 2; k <= n; ++k) factorial *= k;
+  const T half = m::pow(x, -0.5 * n);
+  return factorial * half * (total * half);
+}
+
+// The derivative of psi of a whole order up to 170, the last whose factorial is finite.
+template <class T> inline T psi_derivative(T order, T x) {
+  if (order == 0) return psi(x);
+  const T zero = x - x;
+  if (!(order > 0 && order <= 170) || order != m::floor(order)) return zero / zero;
+  const int n = int(order);
+  const T sign = n & 1 ? 1 : -1;
+  if (x > 0) return sign * scaled_zeta(n, x);
+  if (x == m::floor(x)) return sign / zero;
+  // The sum over all integers k has period 1. Those below 0 are then taken away.
+  const T whole = sign * scaled_zeta(n, x - m::floor(x)) + scaled_zeta(n, m::ceil(x) - x);
+  return whole - scaled_zeta(n, 1 - x);
+}
+
 // The first two words of Philox4x32-10 (Salmon et al. 2011) at the counter (index, stream).
 inline unsigned long long philox_bits(unsigned long long key, unsigned long long stream,
                                       unsigned long long index) {

@@ -126,8 +126,8 @@ Array partial(Op op, size_t k, const Site& site, const Array& g) {
 #define FRAZIL_PICK_1(da) da
 #define FRAZIL_PICK_2(da, db) k == 0 ? Array(da) : Array(db)
 #define FRAZIL_PICK_3(da, db, dc) k == 0 ? Array(da) : k == 1 ? Array(db) : Array(dc)
-#define FRAZIL_ROW(Enumerator, name, arity, kinds, result, expression, ...) \
-  case Op::Enumerator:                                                      \
+#define FRAZIL_ROW(Enumerator, name, arity, kinds, result, cost, expression, ...) \
+  case Op::Enumerator:                                                            \
     return FRAZIL_PICK_##arity(__VA_ARGS__);
     FRAZIL_ELEMENTWISE_OPS(FRAZIL_ROW)
 #undef FRAZIL_ROW

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
 
 import frazil.tensor as ft
 from frazil.tensor.nn import functional as F
@@ -33,16 +34,6 @@ def bools(*shape):
 def distinct(*shape):
     """Far enough apart to stay distinct in bfloat16, so that no derivative meets a tie."""
     return lambda rng: (rng.permutation(math.prod(shape)).reshape(shape) - 100.5) / 64
-
-
-erf = np.vectorize(math.erf)
-
-
-def erfinv(x):
-    y = np.zeros_like(x)
-    for _ in range(30):
-        y -= (erf(y) - x) * np.exp(y * y) * math.sqrt(math.pi) / 2
-    return y
 
 
 def log_softmax(x, axis=-1):
@@ -129,7 +120,7 @@ sdpa = F.scaled_dot_product_attention
 
 named("negative abs sign floor ceil trunc round signbit exp expm1 sin cos atan sinh cosh tanh", M)
 named("asinh square tril triu matrix_transpose flip", M)
-named("sqrt log log1p log2 log10 reciprocal", POSITIVE)
+named("cbrt sqrt log log1p log2 log10 reciprocal", POSITIVE)
 named("tan asin acos atanh", floats(-0.9, 0.9, 3, 4))
 named("acosh", floats(1.2, 3, 3, 4))
 named("add subtract multiply maximum minimum atan2 hypot copysign logaddexp", (3, 1), (4,))
@@ -140,8 +131,12 @@ named("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
 named("bitwise_invert", ints(-9, 9, 3, 4))
 named("where", bools(3, 4), M, (4,))
 row("rsqrt", ft.rsqrt, lambda x: x**-0.5, POSITIVE)
-row("erf", ft.erf, erf, M)
-row("erfinv", ft.erfinv, erfinv, floats(-0.9, 0.9, 3, 4))
+row("erf", ft.erf, special.erf, M)
+row("erfc", ft.erfc, special.erfc, M)
+row("lgamma", ft.lgamma, special.gammaln, POSITIVE)
+row("digamma", ft.digamma, special.digamma, POSITIVE)
+row("polygamma", lambda x: ft.polygamma(2, x), lambda x: special.polygamma(2, x), floats(1, 3, 3, 4))
+row("erfinv", ft.erfinv, special.erfinv, floats(-0.9, 0.9, 3, 4))
 row("sigmoid", ft.sigmoid, lambda x: 1 / (1 + np.exp(-x)), M)
 alike("cube", lambda xp, x: x**3, M)
 alike("clip", lambda xp, x: xp.clip(x, -0.7, 0.9), M)
@@ -199,7 +194,7 @@ row("rms_norm", lambda x, w: F.rms_norm(x, (8,), w, 0.1), lambda x, w: x * w / n
 row("batch_norm", lambda x, w, b: F.batch_norm(x, None, None, w, b, True), lambda x, w, b: (standardized(x, (0, 2)).mT * w + b).mT, BOX, (3,), (3,))
 row("group_norm", lambda x: F.group_norm(x, 2), lambda x: standardized(x.reshape(2, 2, -1), 2).reshape(IMAGES), IMAGES)
 row("relu", F.relu, lambda x: np.maximum(x, 0), M)
-row("gelu", F.gelu, lambda x: x * (1 + erf(x / 2**0.5)) / 2, M)
+row("gelu", F.gelu, lambda x: x * (1 + special.erf(x / 2**0.5)) / 2, M)
 row("softmax", lambda x: F.softmax(x, 1), lambda x: np.exp(log_softmax(x, 1)), BOX)
 row("log_softmax", lambda x: F.log_softmax(x, -1), log_softmax, BOX)
 row("embedding", F.embedding, lambda i, w: w[i], ints(0, 3, 2, 5), M)

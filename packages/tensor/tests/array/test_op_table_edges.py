@@ -45,7 +45,7 @@ def each(names, template, *arguments, theirs=None):
 
 
 # fmt: off
-each("abs acos asin asinh atan atanh ceil cos cosh erf erfinv exp expm1 floor log log1p log2 log10", "xp.{}(a)", POINTS)
+each("abs acos asin asinh atan atanh ceil cos cosh erf erfc erfinv exp expm1 floor log log1p log2 log10", "xp.{}(a)", POINTS)
 each("negative positive reciprocal round sigmoid sin sinh sqrt square tan tanh trunc nan_to_num", "xp.{}(a)", POINTS)
 each("sign", "xp.{}(a)", POINTS[:-1])
 each("acosh rsqrt", "xp.{}(a)", POINTS[11:])

@@ -13,7 +13,8 @@ namespace m {
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log)
 UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)
 UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf)
-UNARY(erfinv) BINARY(atan2) BINARY(copysign) BINARY(nextafter) BINARY(fmod) BINARY(pow)
+UNARY(erfc) UNARY(erfinv) UNARY(cbrt) UNARY(lgamma)
+BINARY(atan2) BINARY(copysign) BINARY(nextafter) BINARY(fmod) BINARY(pow)
 
 template <class R> inline Complex<R> complex(R re, R im) { return {re, im}; }
 // clang-format on

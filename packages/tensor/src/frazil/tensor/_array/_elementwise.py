@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -80,16 +81,20 @@ asinh = _unary("asinh", "The inverse hyperbolic sine.", _FLOAT)
 atan = _unary("atan", "The inverse tangent.", _FLOAT)
 atanh = _unary("atanh", "The inverse hyperbolic tangent.", _FLOAT)
 bitwise_invert = _unary("bitwise_invert", "Flips every bit.", _SAME, "floating-point")
+cbrt = _unary("cbrt", "The real cube root.", _FLOAT, "complex")
 ceil = _unary("ceil", "The least integer not below x.", _SAME, "complex")
 conj = _unary("conj", "The complex conjugate.", _SAME)
 cos = _unary("cos", "The cosine.", _FLOAT)
 cosh = _unary("cosh", "The hyperbolic cosine.", _FLOAT)
+digamma = _unary("digamma", "The derivative of `lgamma`.", _FLOAT, "complex")
 erf = _unary("erf", "The error function.", _FLOAT, "complex")
+erfc = _unary("erfc", "Computes `1 - erf(x)`, accurate for large x.", _FLOAT, "complex")
 erfinv = _unary("erfinv", "The inverse error function.", _FLOAT, "complex")
 exp = _unary("exp", "The exponential, e to the power x.", _FLOAT)
 expm1 = _unary("expm1", "Computes `exp(x) - 1`, accurate near zero.", _FLOAT)
 floor = _unary("floor", "The greatest integer not above x.", _SAME, "complex")
 imag = _unary("imag", "The imaginary part.", _REAL)
+lgamma = _unary("lgamma", "The logarithm of the gamma function's magnitude.", _FLOAT, "complex")
 log = _unary("log", "The natural logarithm.", _FLOAT)
 log1p = _unary("log1p", "Computes `log(1 + x)`, accurate near zero.", _FLOAT)
 log2 = _unary("log2", "The logarithm to base 2.", _FLOAT)
@@ -172,6 +177,25 @@ def square(x: Operand, /) -> Tensor:
 def reciprocal(x: Operand, /) -> Tensor:
     """Computes `1 / x`."""
     return divide(1, x)
+
+
+def polygamma(n: int, x: Operand, /) -> Tensor:
+    """A derivative of `digamma`.
+
+    Args:
+        n: Which derivative, from 0 to 100.
+        x: A real tensor, array or number.
+
+    Returns:
+        The result for each element, in floating point. Integers and bool give float32.
+
+    Raises:
+        TypeError: If `n` is no integer, or `x` is complex.
+        ValueError: If `n` is out of range.
+    """
+    if not 0 <= operator.index(n) <= 100:
+        raise ValueError(f"polygamma: the order must be from 0 to 100, got {n}")
+    return _native.polygamma(operator.index(n), inexact(asarray(x)))
 
 
 def _truth(x: Any) -> Any:
