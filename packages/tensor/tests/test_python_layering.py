@@ -22,7 +22,7 @@ LAYERS = [
     {"_transforms", "random"},
     {"linalg", "fft", "optim"},
     {"nn", "amp"},
-    {"onnx", "distributed"},
+    {"onnx", "distributed", "_torch"},
     {"data"},
     {"__init__"},
 ]

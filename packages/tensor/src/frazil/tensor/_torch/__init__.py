@@ -1,0 +1,1 @@
+"""Runs PyTorch's models: the lowering of ATen, and its two front doors."""

@@ -1,0 +1,50 @@
+"""Convolutions and their gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._arguments import expand
+from ..._native import Tensor
+from .common import gradients, only
+from .registry import aten, lowers, not_floating
+
+
+def _declined(x: torch.Tensor, *rest: Any) -> bool:
+    return x.ndim > 4 or not_floating(x)
+
+
+@lowers(aten.convolution, unless=_declined)
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Tensor:
+    rank = weight.ndim - 2
+    stride, padding, dilation = (
+        expand("convolution", "an option", values, rank) for values in (stride, padding, dilation)
+    )
+    if is_transposed:
+        extra = expand("convolution", "output_padding", output_padding, rank)
+        y = _native.convolution_transpose(x, weight, stride, padding, extra, dilation, groups)
+    else:
+        y = _native.convolution(x, weight, stride, padding, dilation, groups)
+    return y if bias is None else y + bias.reshape(bias.shape + (1,) * rank)
+
+
+@lowers(aten.convolution_backward, unless=_declined)
+def convolution_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, bias_shape: Sequence[int] | None, *options: Any
+) -> tuple[Tensor | None, ...]:
+    *geometry, wanted = options
+    found = gradients(lambda x, w: convolution(x, w, None, *geometry), grad, x, weight)
+    found.append(grad.sum(axis=(0, *range(2, grad.ndim))))
+    return only(wanted, *found)
