@@ -52,13 +52,14 @@ void def_elementwise(nb::module_& module, Op op) {
 
 // Norms and losses work in at least float32 inside, and their weights may be wider than x.
 void bind_networks(nb::module_& module) {
-  def(module, "matmul", &matmul, "As the standard's, vectors and broadcasting included.");
+  def(module, "matmul", &matmul, "a"_a, "b"_a, "tf32"_a = false,
+      "As the standard's, vectors and broadcasting included.");
   def(module, "convolution", &convolution, "x"_a, "weight"_a, "stride"_a, "padding"_a, "dilation"_a,
-      "groups"_a,
+      "groups"_a, "tf32"_a = false,
       "As PyTorch's, with a batch axis and one or two spatial axes. Sequences have one entry for "
       "each of those.");
   def(module, "convolution_transpose", &convolution_transpose, "x"_a, "weight"_a, "stride"_a,
-      "padding"_a, "output_padding"_a, "dilation"_a, "groups"_a);
+      "padding"_a, "output_padding"_a, "dilation"_a, "groups"_a, "tf32"_a = false);
   def(module, "max_pool", &max_pool, "x"_a, "size"_a, "stride"_a, "padding"_a, "dilation"_a,
       "ceil_mode"_a,
       "As PyTorch's, with a batch axis and any number of spatial axes. So is `avg_pool`.");
@@ -73,10 +74,10 @@ void bind_networks(nb::module_& module) {
       "(..., C) and (...) to a loss for each label, in at least float32; 0 where ignored.");
   module.def(
       "linear",
-      [](const Array& x, const Array& weight, const Optional& bias) {
-        return wrap(linear(x, weight, or_null(bias)));
+      [](const Array& x, const Array& weight, const Optional& bias, bool tf32) {
+        return wrap(linear(x, weight, or_null(bias), tf32));
       },
-      "x"_a, "weight"_a, "bias"_a.none());
+      "x"_a, "weight"_a, "bias"_a.none(), "tf32"_a = false);
   module.def(
       "normalize",
       [](const Array& x, const Optional& weight, const Optional& bias, const Axes& axes, double eps,
@@ -98,6 +99,15 @@ void bind_networks(nb::module_& module) {
       "(B, H, L, D), (B, G, S, D) and (B, G, S, E) to (B, H, L, E), where G divides H. `mask` "
       "(bool, or added to the scores) and `keep` (dropout's factor on the probabilities) broadcast "
       "to (B, H, L, S). Only a bool `keep` can go to a fused kernel.");
+  module.def(
+      "attention_with_seed",
+      [](const Array& q, const Array& k, const Array& v, const Optional& mask, bool causal,
+         double scale, const Array& seed, double rate) {
+        return wrap(attention_with_seed(q, k, v, or_null(mask), causal, scale, seed, rate));
+      },
+      "q"_a, "k"_a, "v"_a, "mask"_a.none(), "causal"_a, "scale"_a, "seed"_a, "rate"_a,
+      "With dropout whose mask the back end draws from a uint64, and never stores. It has only "
+      "first derivatives, by q, k and v.");
 }
 
 }  // namespace

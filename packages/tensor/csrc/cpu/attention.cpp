@@ -171,7 +171,7 @@ void differentiate(const Scores& s, const Gradients& g) {
 }  // namespace
 
 bool CpuBackend::try_run(Attention& kernel) {
-  if (compute_type(kernel.q.dtype) != kFloat32) return false;
+  if (compute_type(kernel.q.dtype) != kFloat32 || kernel.has_dropout()) return false;
   allocate(kernel.out);
   allocate(kernel.logsumexp);
   const View out = staging_for(kernel.out, kFloat32);
@@ -181,7 +181,7 @@ bool CpuBackend::try_run(Attention& kernel) {
 }
 
 bool CpuBackend::try_run(AttentionGradient& kernel) {
-  if (compute_type(kernel.d_out.dtype) != kFloat32) return false;
+  if (compute_type(kernel.d_out.dtype) != kFloat32 || kernel.forward.has_dropout()) return false;
   const auto stage = [&](View& view) {
     allocate(view);
     return staging_for(view, kFloat32);

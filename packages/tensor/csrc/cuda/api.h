@@ -25,6 +25,24 @@ struct MemoryStatistics {
   size_t allocated, peak_allocated, reserved;
 };
 
+// Gives memory of another library's, aligned to 256 bytes, for as long as the pointer is held. Both
+// taking and dropping it are ordered on the stream of a Visit, and need no GIL.
+using Allocator = std::function<std::shared_ptr<void>(size_t bytes)>;
+
+// While it lives, this thread's work on a GPU is done as another library would do it: on that
+// library's stream, and in memory from its allocator.
+class Visit {
+ public:
+  virtual ~Visit() = default;
+
+  // Wraps memory that is ready on the stream, and that stays valid for work put on it while the
+  // buffer lives. Unlike Runtime::borrow, it never waits.
+  virtual std::shared_ptr<Buffer> wrap(std::shared_ptr<void> data, size_t bytes) = 0;
+  // Puts all work given so far on the stream. That library would never hear of a bad index, so one
+  // then fails an assertion on the GPU, as it does in PyTorch's own kernels.
+  virtual void finish() = 0;
+};
+
 // One GPU. Its streams are numbered from 0, the default, and each thread has its own current one.
 class Runtime {
  public:
@@ -46,6 +64,9 @@ class Runtime {
                                          std::function<void()> release) = 0;
   // Makes another library's stream wait until `buffer` is written; 0 asks for no waiting.
   virtual void lend(Buffer& buffer, uintptr_t consumer_stream) = 0;
+
+  // `stream` is a cudaStream_t that is never destroyed.
+  virtual std::unique_ptr<Visit> visit(uintptr_t stream, Allocator allocate) = 0;
 
   // Calls work(cudaStream_t) now, with this thread's stream, which by then has all work given so
   // far and waits for any other that uses these views. The GPU's context is current and its other

@@ -13,6 +13,7 @@ struct AnchoredFusion {
   // The operands are a and b of a Matmul.
   struct MatmulAnchor {
     bool transposed;  // b is given as (n, k).
+    bool tf32 = false;
   };
   // The operands are the two of x, w and y that the pass reads, in that order. Padding is applied
   // after the prologue.

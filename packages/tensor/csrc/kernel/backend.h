@@ -55,9 +55,10 @@ class Backend {
   virtual bool try_run(Convolution&) { return false; }
   virtual bool try_run(Attention&) { return false; }
   virtual bool try_run(AttentionGradient&) { return false; }
-  // The view is (B, H, L, S) of zeros and ones in the kernel's dtype, and multiplies the softmax.
-  virtual bool try_run_with_dropout(Attention&, const View&) { return false; }
-  virtual bool try_run_with_dropout(AttentionGradient&, const View&) { return false; }
+
+  // Has `from` computed in the memory of `to`, which is newly allocated and has not been used, in
+  // place of a copy. Only a recorder can, since it has launched nothing yet.
+  virtual bool try_redirect(const View& /*from*/, const View& /*to*/) { return false; }
 
   // Linear algebra: see linalg.h. Never recorded.
   virtual void factor(const linalg::Factoring& work);

@@ -112,6 +112,7 @@ struct Matmul {
   View b;
   View bias;  // Absent if it has no buffer.
   View output;
+  bool tf32 = false;  // float32 operands may be rounded to TF32.
 };
 
 // Two-dimensional cross-correlation with zero padding, and its two transposes. One floating dtype.
@@ -123,6 +124,7 @@ struct Convolution {
     int64_t padding[2];  // On both sides.
     int64_t dilation[2];
     int64_t groups;
+    bool tf32 = false;  // As for Matmul.
   };
 
   Pass pass;
@@ -146,6 +148,15 @@ struct Attention {
   View bias;       // (B or 1, H or 1, L, S); may hold -inf. Absent if it has no buffer.
   View out;        // (B, H, L, E)
   View logsumexp;  // (B, H, L), in the compute type.
+
+  // Dropout comes in one of two ways, or not at all if neither view has a buffer.
+  View keep = {};  // (B, H, L, S) zeros and ones in the kernel's dtype, which multiply the softmax.
+  // One uint64, from which the back end draws a mask of its own, and scales what it keeps by
+  // 1 / (1 - rate). It must then accept the gradient's kernel too, and else decline both.
+  View seed = {};
+  double rate = 0;
+
+  bool has_dropout() const { return keep.buffer || seed.buffer; }
 };
 
 // All of `forward` is input here, and may have been computed by the decomposition. A row that is

@@ -15,6 +15,7 @@ struct Options {
   double scale;
   bool causal;
   bool dropout;
+  double rate = 0;  // If it is not zero, dropout's input is a seed and no mask.
 };
 
 // (B, H, L, n) as (B, G, H / G * L, n): the query heads of a group are just more queries.
@@ -81,17 +82,28 @@ Array levelled(const Array& bias, bool causal) {
 }
 
 // What the forward and backward primitives share. Their inputs are `required` arrays that start
-// with q, k and v, then dropout's zeros and ones if the options say so, and then perhaps a bias.
+// with q, k and v, then dropout's mask or seed if the options say so, and then perhaps a bias.
 class AttentionBase : public Primitive {
  public:
   AttentionBase(const char* name, size_t required, const Options& options)
       : Primitive(name, Role::Kernel), required_(required + options.dropout), options_(options) {}
 
   Attributes attributes() const override {
-    return {{"scale", options_.scale}, {"causal", options_.causal}, {"dropout", options_.dropout}};
+    const Attribute scale{"scale", options_.scale}, causal{"causal", options_.causal};
+    if (is_seeded()) return {scale, causal, {"rate", options_.rate}};
+    return {scale, causal, {"dropout", options_.dropout}};
+  }
+  Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
+    refuse_if_seeded();
+    return Primitive::vjp(site, g, wanted);
+  }
+  Arrays jvp(const Site& site, const Arrays& g) const override {
+    refuse_if_seeded();
+    return Primitive::jvp(site, g);
   }
   // The mapped axis joins the batch axis.
   Arrays vmap(const Batch& batch) const override {
+    refuse_if_seeded();
     const int64_t inner = batch.specs[0].shape[0];
     Arrays inputs;
     for (size_t i = 0; i < batch.inputs.size(); ++i) {
@@ -119,19 +131,36 @@ class AttentionBase : public Primitive {
     return inputs.size() > required_ ? inputs.back() : T{};
   }
 
+  bool is_seeded() const { return options_.rate != 0; }
+
+  // The decomposition's mask need not be the one that the back end drew.
+  void refuse_if_seeded() const {
+    require(!is_seeded(), "attention",
+            "with dropout inside the kernel, it has only first derivatives by the query, key and "
+            "value; use ft.nn.functional.scaled_dot_product_attention");
+  }
+
+  // Dropout's factor on the probabilities, or null.
   Array keep_of(const Arrays& inputs) const {
-    return options_.dropout ? inputs[required_ - 1] : Array{};
+    if (!is_seeded()) return options_.dropout ? inputs[required_ - 1] : Array{};
+    const Array &q = inputs[0], &seed = inputs[required_ - 1];
+    const Array positions = iota(with_extent(q.shape(), 3, inputs[1].shape(2)), q.device());
+    const Array bits = philox(seed, 0, astype(positions, DType::UInt64));
+    const Array kept = less_equal(options_.rate * 0x1p64, astype(bits, DType::Float32));
+    return astype(kept, compute_type(q.dtype())) * (1 / (1 - options_.rate));
   }
 
   template <class Kernel>
   bool offer(Backend& backend, const Views& in, Kernel& kernel) const {
-    if (in[0].size() == 0 || in[2].size() == 0) return false;
-    return options_.dropout ? backend.try_run_with_dropout(kernel, in[required_ - 1])
-                            : backend.try_run(kernel);
+    return in[0].size() != 0 && in[2].size() != 0 && backend.try_run(kernel);
   }
 
   Attention kernel(const Views& in, const View& out, const View& logsumexp) const {
-    return {options_.scale, options_.causal, in[0], in[1], in[2], bias_of(in), out, logsumexp};
+    Attention made{options_.scale, options_.causal, in[0], in[1],
+                   in[2],          bias_of(in),     out,   logsumexp};
+    if (options_.dropout) (is_seeded() ? made.seed : made.keep) = in[required_ - 1];
+    made.rate = options_.rate;
+    return made;
   }
 
   size_t required_;
@@ -182,21 +211,29 @@ class Forward final : public AttentionBase {
 
   Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
     const Array bias = bias_of(site.inputs);
-    if (g[1] || (bias && wanted[required_])) return Primitive::vjp(site, g, wanted);
+    if (g[1] || (bias && wanted[required_])) return AttentionBase::vjp(site, g, wanted);
     const Arrays& in = site.inputs;
     Arrays inputs{in[0], in[1], in[2], site.outputs[0], site.outputs[1], g[0]};
-    if (options_.dropout) inputs.push_back(keep_of(in));
+    if (options_.dropout) inputs.push_back(in[required_ - 1]);
     if (bias) inputs.push_back(bias);
     return make_nodes(std::make_shared<Backward>(options_), inputs,
                       {in[0].spec(), in[1].spec(), in[2].spec()});
   }
 };
 
-}  // namespace
+// Work on a mask that was expanded over the batch and the heads need not be repeated for each.
+Array unexpanded(Array mask) {
+  while (mask.node()->primitive && mask.node()->primitive->is("broadcast_to")) {
+    mask = Array(mask.node()->inputs[0]);
+  }
+  return mask;
+}
 
-Array attention(const Array& q, const Array& k, const Array& v, const Array& mask, bool causal,
-                double scale, const Array& keep) {
+// `noise` is dropout's factor on the probabilities if `rate` is zero, and else its seed.
+Array checked_attention(const Array& q, const Array& k, const Array& v, Array mask, bool causal,
+                        double scale, const Array& noise, double rate) {
   const char* op = "attention";
+  const Array keep = rate == 0 ? noise : Array();
   require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4 && q.shape(0) == k.shape(0) &&
               q.shape(3) == k.shape(3) && leading(k.shape(), 1) == leading(v.shape(), 1) &&
               k.shape(1) > 0 && q.shape(1) % k.shape(1) == 0,
@@ -216,6 +253,7 @@ Array attention(const Array& q, const Array& k, const Array& v, const Array& mas
 
   Array bias;
   if (mask) {
+    mask = unexpanded(mask);
     bias = mask.dtype() == DType::Bool
                ? where(mask, full({mask.shape(), dtype, mask.device()}, 0), -HUGE_VAL)
                : as_bias(mask, dtype);
@@ -230,15 +268,29 @@ Array attention(const Array& q, const Array& k, const Array& v, const Array& mas
     inputs[0] = scale == 0 ? inputs[0] * 0 : -inputs[0];
     scale = scale == 0 ? 1 : -scale;
   }
-  const Options options{scale, causal, static_cast<bool>(keep)};
+  const Options options{scale, causal, static_cast<bool>(noise), rate};
   // A kernel can only drop or keep a probability, not weigh it.
   if (keep && keep.dtype() != DType::Bool) {
     return attend(inputs[0], inputs[1], inputs[2], bias, keep, options)[0];
   }
-  if (keep) inputs.push_back(broadcast_to(astype(keep, dtype), all));
+  if (noise) inputs.push_back(keep ? broadcast_to(astype(keep, dtype), all) : noise);
   if (bias) inputs.push_back(bias);
   return make_nodes(std::make_shared<Forward>(options), inputs,
                     {out, {leading(q.shape(), 1), compute_type(dtype), q.device()}})[0];
+}
+
+}  // namespace
+
+Array attention(const Array& q, const Array& k, const Array& v, const Array& mask, bool causal,
+                double scale, const Array& keep) {
+  return checked_attention(q, k, v, mask, causal, scale, keep, 0);
+}
+
+Array attention_with_seed(const Array& q, const Array& k, const Array& v, const Array& mask,
+                          bool causal, double scale, const Array& seed, double rate) {
+  require(0 < rate && rate < 1 && seed.spec() == Spec{{}, DType::UInt64, q.device()}, "attention",
+          "dropout needs a rate between 0 and 1 and one uint64, not ", rate, " and ", seed.spec());
+  return checked_attention(q, k, v, mask, causal, scale, seed, rate);
 }
 
 }  // namespace frazil::tensor

@@ -35,17 +35,17 @@ class ConvolutionOp final : public AnchorPrimitive {
       : AnchorPrimitive(kNames[part]), part_(part), geometry_(geometry) {}
 
   Attributes attributes() const override {
-    return {{"stride", geometry_.stride},
-            {"padding", geometry_.padding},
-            {"dilation", geometry_.dilation},
-            {"groups", geometry_.groups}};
+    const Attribute stride{"stride", geometry_.stride}, padding{"padding", geometry_.padding},
+        dilation{"dilation", geometry_.dilation}, groups{"groups", geometry_.groups};
+    if (geometry_.tf32) return {stride, padding, dilation, groups, {"tf32", true}};
+    return {stride, padding, dilation, groups};
   }
   AnchoredFusion::Anchor anchor() const override {
     return AnchoredFusion::ConvolutionAnchor{kPasses[part_], geometry_};
   }
   Axes preferred_order(size_t, const Spec& spec) const override {
-    const bool channels_last =
-        capabilities_of(spec.device).prefers_channels_last && size_of(spec.dtype) == 2;
+    const bool channels_last = capabilities_of(spec.device).prefers_channels_last &&
+                               (size_of(spec.dtype) == 2 || geometry_.tf32);
     return channels_last ? Axes{0, 2, 3, 1} : Axes{};
   }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
@@ -176,8 +176,9 @@ Shape as_image(Shape shape) {
 }
 
 Array convolve(const char* op, Part part, const Array& data, const Array& w, const Shape& shape,
-               const Geometry& geometry) {
+               Geometry geometry, bool tf32) {
   const DType dtype = promote_types(data.dtype(), w.dtype(), op);
+  geometry.tf32 = tf32 && dtype == DType::Float32;
   require_kind(op, dtype, kFloat);
   Shape padded = as_image(part == X ? shape : data.shape());
   for (int i = 0; i < 2; ++i) padded[2 + i] += 2 * geometry.padding[i];
@@ -190,7 +191,7 @@ Array convolve(const char* op, Part part, const Array& data, const Array& w, con
 }  // namespace
 
 Array convolution(const Array& x, const Array& w, const Shape& stride, const Shape& padding,
-                  const Shape& dilation, int64_t groups) {
+                  const Shape& dilation, int64_t groups, bool tf32) {
   const char* op = "convolution";
   const Geometry geometry = checked_geometry(op, x, w, stride, padding, dilation, groups);
   require(x.shape(1) % groups == 0 && x.shape(1) / groups == w.shape(1), op, "the input ",
@@ -201,12 +202,12 @@ Array convolution(const Array& x, const Array& w, const Shape& stride, const Sha
   Shape shape =
       windows_shape(op, padded, Shape(w.shape().begin() + 2, w.shape().end()), stride, dilation);
   shape.resize(x.rank());
-  return convolve(op, Y, x, w, with_extent(shape, 1, w.shape(0)), geometry);
+  return convolve(op, Y, x, w, with_extent(shape, 1, w.shape(0)), geometry, tf32);
 }
 
 Array convolution_transpose(const Array& y, const Array& w, const Shape& stride,
                             const Shape& padding, const Shape& output_padding,
-                            const Shape& dilation, int64_t groups) {
+                            const Shape& dilation, int64_t groups, bool tf32) {
   const char* op = "convolution_transpose";
   const Geometry geometry = checked_geometry(op, y, w, stride, padding, dilation, groups);
   require(y.shape(1) == w.shape(0), op, "the input ", y.shape(), " has ", y.shape(1),
@@ -226,7 +227,7 @@ Array convolution_transpose(const Array& y, const Array& w, const Shape& stride,
     // Output padding of a stride or more makes room for windows that the input does not have.
     unused[2 + i] = output_padding[i] / stride[i];
   }
-  return convolve(op, X, pad(y, Shape(y.rank(), 0), unused, 0), w, shape, geometry);
+  return convolve(op, X, pad(y, Shape(y.rank(), 0), unused, 0), w, shape, geometry, tf32);
 }
 
 }  // namespace frazil::tensor

@@ -134,13 +134,14 @@ Array searchsorted(const Array& sorted, const Array& values, bool right);
 
 // Networks. Optional arrays may be null.
 
-Array matmul(const Array& a, const Array& b);
-Array linear(const Array& x, const Array& weight, const Array& bias);
+// With `tf32`, a GPU may round float32 operands to TF32, here and in the derivatives.
+Array matmul(const Array& a, const Array& b, bool tf32 = false);
+Array linear(const Array& x, const Array& weight, const Array& bias, bool tf32 = false);
 Array convolution(const Array& x, const Array& weight, const Shape& stride, const Shape& padding,
-                  const Shape& dilation, int64_t groups);
+                  const Shape& dilation, int64_t groups, bool tf32 = false);
 Array convolution_transpose(const Array& x, const Array& weight, const Shape& stride,
                             const Shape& padding, const Shape& output_padding,
-                            const Shape& dilation, int64_t groups);
+                            const Shape& dilation, int64_t groups, bool tf32 = false);
 Array max_pool(const Array& x, const Shape& size, const Shape& stride, const Shape& padding,
                const Shape& dilation, bool ceil_mode);
 Array avg_pool(const Array& x, const Shape& size, const Shape& stride, const Shape& padding,
@@ -154,5 +155,9 @@ Array log_softmax(const Array& x, int axis);
 Array cross_entropy(const Array& logits, const Array& labels, int64_t ignore_index);
 Array attention(const Array& q, const Array& k, const Array& v, const Array& mask, bool causal,
                 double scale, const Array& keep);
+// With dropout whose mask is never stored. The back end draws it from `seed`, a uint64, in its own
+// way, so the only derivatives are the first ones by q, k and v.
+Array attention_with_seed(const Array& q, const Array& k, const Array& v, const Array& mask,
+                          bool causal, double scale, const Array& seed, double rate);
 
 }  // namespace frazil::tensor

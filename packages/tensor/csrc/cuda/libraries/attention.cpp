@@ -40,12 +40,14 @@ bool suits_cudnn(const Attention& kernel) {
   // Batch and heads become axes of a grid. Past CUDA's limit a plan builds, but does not launch.
   if (std::max(kernel.q.shape[0], kernel.q.shape[1]) > 65535) return false;
   if (!std::isnormal(static_cast<float>(kernel.scale))) return false;
+  // With wider heads some GPUs have the forward pass alone, whose mask nothing else could repeat.
+  if (kernel.seed.buffer && std::max(kernel.q.shape[3], kernel.v.shape[3]) > 128) return false;
   return size_of(kernel.q.dtype) == 2 && kernel.q.shape[2] > 1 && kernel.k.shape[2] > 1 &&
          kernel.q.shape[3] % 8 == 0 && kernel.v.shape[3] % 8 == 0;
 }
 
 // Copies the inputs of `kernel` where need be, and describes what both passes share.
-dnn::Attention arrange(Backend& backend, Attention& kernel, View& keep) {
+dnn::Attention arrange(Backend& backend, Attention& kernel) {
   dnn::Attention problem{};
   problem.type = dnn_type(kernel.q.dtype).value();
   problem.scale = static_cast<float>(kernel.scale);
@@ -59,11 +61,22 @@ dnn::Attention arrange(Backend& backend, Attention& kernel, View& keep) {
     problem.bias = dense_layout(kernel.bias, {});
     problem.bias_type = dnn_type(kernel.bias.dtype).value();
   }
-  if (keep.buffer) {
-    keep = aligned_dense(backend, keep, {});
-    problem.keep = dense_layout(keep, {});
+  if (kernel.keep.buffer) {
+    kernel.keep = aligned_dense(backend, kernel.keep, {});
+    problem.keep = dense_layout(kernel.keep, {});
+  }
+  if (kernel.seed.buffer) {
+    kernel.seed = aligned_dense(backend, kernel.seed, {});
+    problem.dropout_rate = static_cast<float>(kernel.rate);
   }
   return problem;
+}
+
+// Where cuDNN starts in the stream of a seed. Each call has a seed of its own, so that is zero.
+View stream_offset(Backend& backend, const Attention& kernel) {
+  View offset;
+  if (kernel.seed.buffer) backend.fill(offset = backend.empty({1}, DType::Int64), {});
+  return offset;
 }
 
 // How many keys of each row have kAbsorbingBias, as (B, H, L).
@@ -136,30 +149,31 @@ bool is_packed(const Attention& in, int64_t (&starts)[3]) {
 
 }  // namespace
 
-bool Dispatcher::try_run_with_dropout(Attention& kernel, const View& given_keep) {
-  if (!given_keep.buffer && try_decode(kernel)) return true;
+bool Dispatcher::try_run(Attention& kernel) {
+  if (!kernel.has_dropout() && try_decode(kernel)) return true;
   if (!suits_cudnn(kernel)) return false;
   Attention in = kernel;
-  View keep = given_keep;
   const Queue::Lock lock(context.queue);
-  Command command(context.dnn().routine(arrange(*this, in, keep)));
+  Command command(context.dnn().routine(arrange(*this, in)));
   if (!accepts(*command.routine)) return false;
 
   allocate(kernel.out, head_order(in.q));
   allocate(kernel.logsumexp);
   for (const View* view : {&in.q, &in.k, &in.v}) command.add(*view, false);
   for (const View* view : {&kernel.out, &kernel.logsumexp}) command.add(*view, true);
-  for (const View* view : {&in.bias, &keep}) command.add(*view, false);
+  const View offset = stream_offset(*this, in);
+  for (const View& view : {in.bias, in.keep, in.seed, offset}) command.add(view, false);
   submit(std::move(command));
   return true;
 }
 
-bool Dispatcher::try_run_with_dropout(AttentionGradient& kernel, const View& given_keep) {
+bool Dispatcher::try_run(AttentionGradient& kernel) {
   if (!suits_cudnn(kernel.forward)) return false;
   Attention in = kernel.forward;
-  View keep = given_keep;
   const Queue::Lock lock(context.queue);
-  dnn::Attention problem = arrange(*this, in, keep);
+  dnn::Attention problem = arrange(*this, in);
+  // Both passes must draw the same mask.
+  if (in.seed.buffer && !context.dnn().routine(problem)->load()) return false;
   problem.backward = true;
   problem.d_out = problem.out;
   // Gradients that are packed in the same way need no copy to be joined.
@@ -173,7 +187,11 @@ bool Dispatcher::try_run_with_dropout(AttentionGradient& kernel, const View& giv
   const int64_t queries = in.q.shape[2], keys = in.k.shape[2];
   problem.explicit_lengths = keys % 128 != 0;
   Command command(context.dnn().routine(problem));
-  if (!accepts(*command.routine)) return false;
+  if (!accepts(*command.routine)) {
+    if (!in.seed.buffer) return false;
+    throw std::runtime_error(
+        "cuDNN ran attention with dropout, but has no kernel for its gradient");
+  }
 
   const View out = aligned_dense(*this, in.out, head_order(in.q));
   View d_out, stats;
@@ -200,7 +218,8 @@ bool Dispatcher::try_run_with_dropout(AttentionGradient& kernel, const View& giv
   place(kernel.d_q, in.q, starts[0]);
   place(kernel.d_k, in.k, starts[1]);
   place(kernel.d_v, in.v, starts[2]);
-  for (const View& view : {in.q, in.k, in.v, out, stats, in.bias, keep, d_out})
+  const View offset = stream_offset(*this, in);
+  for (const View& view : {in.q, in.k, in.v, out, stats, in.bias, in.keep, in.seed, offset, d_out})
     command.add(view, false);
   for (const View* view : {&kernel.d_q, &kernel.d_k, &kernel.d_v}) command.add(*view, true);
   for (const View* view : {&q_lengths, &k_lengths}) command.add(*view, false);

@@ -73,7 +73,9 @@ class Operation {
     const auto dtype = DType(p.dtype);
     cublasLtMatmulDesc_t operation;
     check_blas(LT(MatmulDescCreate)(&operation,
-                                    is_double(dtype) ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                    is_double(dtype) ? CUBLAS_COMPUTE_64F
+                                    : p.tf32         ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                     : CUBLAS_COMPUTE_32F,
                                     library_type(compute_type(dtype)).value()));
     operation_ = decltype(operation_)(operation);
     set(CUBLASLT_MATMUL_DESC_TRANSA, p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);

@@ -14,10 +14,10 @@ bool Dispatcher::try_run(Convolution& kernel) {
   if (run_with_few_channels(*this, kernel)) return true;
   View& output = kernel.output();
   if (!dnn_type(output.dtype)) return false;
-  // Tensor cores want channels last. The float32 kernels are at home in either layout.
+  // Tensor cores want channels last. The other float32 kernels are at home in either layout.
   const View& image = kernel.pass == Convolution::InputGradient ? kernel.y : kernel.x;
-  const bool channels_last =
-      size_of(output.dtype) == 2 || (is_dense(image, kChannelsLast) && !is_dense(image));
+  const bool channels_last = size_of(output.dtype) == 2 || kernel.geometry.tf32 ||
+                             (is_dense(image, kChannelsLast) && !is_dense(image));
   const Axes order = channels_last ? kChannelsLast : Axes{};
   const auto pair = [](const int64_t* values) { return std::vector<int64_t>(values, values + 2); };
   using Pass = dnn::Convolution::Pass;
@@ -30,7 +30,8 @@ bool Dispatcher::try_run(Convolution& kernel) {
                                  dense_layout(kernel.y, order),
                                  pair(kernel.geometry.padding),
                                  pair(kernel.geometry.stride),
-                                 pair(kernel.geometry.dilation)};
+                                 pair(kernel.geometry.dilation),
+                                 kernel.geometry.tf32};
   const Queue::Lock lock(context.queue);
   Command command(context.dnn().routine(problem, tunes_));
   if (!accepts(*command.routine)) return false;

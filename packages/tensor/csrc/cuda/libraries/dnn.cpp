@@ -15,7 +15,7 @@ namespace frazil::tensor::cuda {
 namespace {
 
 // Raise this when dnn_graph.cpp makes another graph of the same problem, or ranks change.
-constexpr int kPlanFormat = 4;
+constexpr int kPlanFormat = 5;
 constexpr size_t kRivals = 4;
 constexpr size_t kCachedPlans = 512;      // Each takes about 0.7 MiB of the host's memory.
 constexpr double kWorthTuning = 1 << 26;  // multiplications
@@ -48,18 +48,19 @@ void describe(std::string& key, std::initializer_list<const dnn::Layout*> layout
 
 std::string key_of(const dnn::Convolution& p) {
   std::string key = "convolution ";
-  describe(key, {int64_t(p.pass), int64_t(p.type)});
+  describe(key, {int64_t(p.pass), int64_t(p.type), p.tf32});
   describe(key, {&p.x, &p.w, &p.y});
   for (const auto* numbers : {&p.padding, &p.stride, &p.dilation}) describe(key, *numbers);
   return key;
 }
 
 std::string key_of(const dnn::Attention& p) {
-  int32_t scale_bits;
+  int32_t scale_bits, rate_bits;
   std::memcpy(&scale_bits, &p.scale, sizeof scale_bits);
+  std::memcpy(&rate_bits, &p.dropout_rate, sizeof rate_bits);
   std::string key = "attention ";
   describe(key, {p.backward, int64_t(p.type), scale_bits, p.causal, p.explicit_lengths,
-                 p.keep.has_value()});
+                 p.keep.has_value(), rate_bits});
   describe(key, {&p.q, &p.k, &p.v, &p.out, &p.d_out, &p.dq, &p.dk, &p.dv});
   if (p.bias) describe(key, {&*p.bias});
   if (p.bias) describe(key, {int64_t(p.bias_type)});

@@ -42,6 +42,8 @@ enum AttentionUid {
   kStats,
   kBias,
   kKeep,
+  kSeed,
+  kOffset,
   kDOut,
   kDq,
   kDk,
@@ -133,6 +135,14 @@ Attributes scores(Graph& graph, const Attention& problem) {
       attributes.set_dropout(keep, one(), one());
     }
   }
+  if (problem.dropout_rate != 0) {
+    const auto word = [&](int uid) {
+      Tensor tensor = input(graph, {{1, 1, 1, 1}, {1, 1, 1, 1}}, uid);
+      tensor->set_data_type(fe::DataType_t::INT64);
+      return tensor;
+    };
+    attributes.set_dropout(problem.dropout_rate, word(kSeed), word(kOffset));
+  }
   if (problem.explicit_lengths) {
     const auto lengths = [&](int uid) {
       Tensor tensor = input(graph, {{problem.q.dims[0], 1, 1, 1}, {1, 1, 1, 1}}, uid);
@@ -192,7 +202,8 @@ Engines::Engines(Handle& handle, const Convolution& problem, bool fallback)
   using Note = fe::NumericalNote_t;
   graph.deselect_numeric_notes(
       {Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION, Note::FFT, Note::WINOGRAD});
-  if (problem.type == Type::Float32) graph.deselect_numeric_notes({Note::TENSOR_CORE});
+  if (problem.type == Type::Float32 && !problem.tf32)
+    graph.deselect_numeric_notes({Note::TENSOR_CORE});
   // Engines that add with atomics would keep a resumed run from repeating the first.
   graph.deselect_numeric_notes({Note::NONDETERMINISTIC});
   graph.deselect_workspace_greater_than(kMaxConvolutionWorkspace);

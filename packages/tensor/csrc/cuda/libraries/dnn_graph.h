@@ -34,12 +34,13 @@ struct Convolution {
   Type type;
   Layout x, w, y;
   std::vector<int64_t> padding, stride, dilation;
+  bool tf32 = false;  // float32 may be rounded to TF32.
 };
 
 // All layouts are (batch, heads, length, width); `stats` is the dense float32 log-sum-exp of each
-// row of scores. Pointers, in order: q, k, v, out, stats, bias, keep, then for the backward pass
-// d_out, dq, dk, dv, and if `explicit_lengths`, the lengths of q and of k as one int32 a batch
-// entry.
+// row of scores. Pointers, in order: q, k, v, out, stats, bias, keep, dropout's int64 seed and
+// offset, then for the backward pass d_out, dq, dk, dv, and if `explicit_lengths`, the lengths of q
+// and of k as one int32 a batch entry.
 struct Attention {
   bool backward;
   Type type;
@@ -51,6 +52,7 @@ struct Attention {
   bool causal;
   bool explicit_lengths;
   Type bias_type;
+  float dropout_rate;  // If it is not zero, cuDNN draws the mask itself.
 };
 
 // cuDNN has no engine for a problem. Any other failure is a std::runtime_error.

@@ -125,7 +125,8 @@ bool run_with_epilogue(Anchored& kernel, const std::function<bool(MatmulWithEpil
   const View &a = kernel.prologue_inputs[0][0], &b = kernel.prologue_inputs[1][0];
   MatmulWithEpilogue fused;
   fused.product = {a, found->transposed ? permuted(b, {1, 0}) : b, kernel.bias,
-                   kernel.outputs[found->result]};
+                   kernel.outputs[found->result],
+                   std::get<AnchoredFusion::MatmulAnchor>(kernel.fusion.anchor).tf32};
   if (found->bias != kNone) {
     View& bias = fused.product.bias = kernel.epilogue_inputs[found->bias];
     bias.shape.erase(bias.shape.begin());

@@ -95,6 +95,7 @@ bool Dispatcher::try_run(Matmul& kernel) {
   const Queue::Lock lock(context.queue);
   auto problem = describe(*this, output, a, b);
   if (!problem) return false;
+  problem->tf32 = kernel.tf32;
   problem->bias = bias.buffer && is_kind(dtype, kFloat);
   Command command(context.blas().routine(*problem, tunes_));
   if (!accepts(*command.routine) && problem->bias) {
@@ -138,6 +139,7 @@ bool Dispatcher::try_epilogue(MatmulWithEpilogue& kernel) {
     problem->addend_leading = problem->n;
   }
   problem->bias = bias.buffer != nullptr;
+  problem->tf32 = kernel.product.tf32;
   problem->gelu = kernel.gelu;
   problem->keeps_argument = kernel.keeps_argument;
   Command command(context.blas().routine(*problem, tunes_));

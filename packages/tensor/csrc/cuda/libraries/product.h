@@ -15,7 +15,7 @@ struct Product {
 
   int64_t dtype, batch, m, n, k;
   Matrix a, b;
-  int64_t bias = 0, addend_leading = 0, gelu = 0, keeps_argument = 0;
+  int64_t bias = 0, addend_leading = 0, gelu = 0, keeps_argument = 0, tf32 = 0;
 };
 
 }  // namespace frazil::tensor::cuda

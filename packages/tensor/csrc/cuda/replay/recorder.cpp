@@ -1,6 +1,7 @@
 // The recorder: a back end that writes launches to a Tape instead of running them. Its buffers are
 // stand-ins, whose addresses are filled in at each replay.
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -58,6 +59,18 @@ class TapeRecorder final : public Dispatcher, public Recorder {
     return view;
   }
 
+  bool try_redirect(const View& from, const View& to) override {
+    const int source = slot_of(from.buffer.get()), target = slot_of(to.buffer.get());
+    if (source < 0 || target < 0 || from.offset != 0 || to.offset != 0) return false;
+    const Tape::Slot &value = tape_.slots[source], &place = tape_.slots[target];
+    if (value.kind != Tape::Slot::Temporary || place.lead != 0 || value.end > place.end)
+      return false;
+    const Axes order = memory_order(to);
+    if (!is_dense(to, order) || !is_dense(from, order)) return false;
+    from.buffer->shared = true;  // No later kernel may work in place on it.
+    return redirected_.emplace(source, target).second;
+  }
+
   void submit(Command command) override {
     Tape::Entry entry{std::move(command), {}};
     std::vector<Use> uses;
@@ -103,6 +116,7 @@ class TapeRecorder final : public Dispatcher, public Recorder {
       if (slot >= 0) output.buffer = nullptr;
       tape_.results.push_back({slot, std::move(output)});
     }
+    redirect();
     copy_back(replacements);
     for (const Tape::Result& result : tape_.results) {
       if (result.slot >= 0 && tape_.slots[result.slot].kind == Tape::Slot::Temporary) {
@@ -157,6 +171,24 @@ class TapeRecorder final : public Dispatcher, public Recorder {
   }
   int slot_of(const Buffer* buffer) const {
     return slot_at(reinterpret_cast<int64_t>(buffer->data));
+  }
+
+  // Carries out what try_redirect has promised.
+  void redirect() {
+    if (redirected_.empty()) return;
+    const auto rename = [&](int& slot) {
+      if (const auto found = redirected_.find(slot); found != redirected_.end())
+        slot = found->second;
+    };
+    for (size_t i = 0; i < tape_.entries.size(); ++i) {
+      for (auto& [position, slot] : tape_.entries[i].addresses) rename(slot);
+      for (Use& use : tape_.uses[i]) rename(use.buffer);
+    }
+    for (Tape::Result& result : tape_.results) rename(result.slot);
+    for (const auto& [source, target] : redirected_) {
+      tape_.slots[source].end = 0;
+      tape_.slots[target].written = true;
+    }
   }
 
   // Small state that could not be computed in place, such as a step count, is copied there last.
@@ -218,6 +250,7 @@ class TapeRecorder final : public Dispatcher, public Recorder {
   RecorderSettings settings_;
   Tape tape_;
   std::set<Buffer*> constants_;
+  std::map<int, int> redirected_;  // Temporaries, and the inputs that take their places.
   std::shared_ptr<Buffer> fault_token_, library_token_;
   std::vector<std::shared_ptr<Buffer>> borrowed_;  // A second owner, so that none is written over.
 };

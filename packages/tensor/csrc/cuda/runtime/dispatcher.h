@@ -46,11 +46,8 @@ class Dispatcher : public GeneratedKernels {
   bool try_run(Matmul& kernel) override;
   bool try_run(Anchored& kernel) override;
   bool try_run(Convolution& kernel) override;
-  bool try_run(Attention& kernel) override { return try_run_with_dropout(kernel, {}); }
-  bool try_run(AttentionGradient& kernel) override { return try_run_with_dropout(kernel, {}); }
-  // `keep` may be absent.
-  bool try_run_with_dropout(Attention& kernel, const View& keep) override;
-  bool try_run_with_dropout(AttentionGradient& kernel, const View& keep) override;
+  bool try_run(Attention& kernel) override;
+  bool try_run(AttentionGradient& kernel) override;
   void read_fault(const View& flag) override;
 
   // The caller must hold Queue::Lock.

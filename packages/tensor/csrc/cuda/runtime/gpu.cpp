@@ -123,7 +123,7 @@ void GpuBackend::wait_for(StreamSet streams) {
   }
   try {
     for (StreamSet rest = streams; rest; rest &= rest - 1) {
-      queue_.wait(queue_.handle(__builtin_ctz(rest)));
+      queue_.wait(queue_.handle(__builtin_ctzll(rest)));
     }
   } catch (...) {
     const Queue::Lock lock(queue_);
@@ -154,7 +154,7 @@ void GpuBackend::submit(Command command) {
 }
 
 cudaStream_t GpuBackend::existing_stream(int stream) const {
-  if (stream < 0 || stream >= kMaxStreams || !queue_.handle(stream)) {
+  if (stream < 0 || stream >= kStreamSlots || !(queue_.all_streams() >> stream & 1)) {
     throw std::invalid_argument("there is no stream " + std::to_string(stream));
   }
   return queue_.handle(stream);

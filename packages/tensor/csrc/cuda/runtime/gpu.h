@@ -33,6 +33,7 @@ class GpuBackend final : public Dispatcher, public Runtime {
   void empty_cache() override;
   std::shared_ptr<Buffer> borrow(void* data, size_t bytes, std::function<void()> release) override;
   void lend(Buffer& buffer, uintptr_t consumer_stream) override;
+  std::unique_ptr<Visit> visit(uintptr_t stream, Allocator allocate) override;
   void call_library(const std::vector<const View*>& reads, const std::vector<const View*>& writes,
                     const std::function<void(uintptr_t stream)>& work) override;
 

@@ -57,12 +57,31 @@ struct Memory::Borrowed : Tracked {
     // The owner may reuse the memory at once, on a stream of its own.
     const ContextScope scope(queue.context());
     for (StreamSet rest = users; rest; rest &= rest - 1) {
-      cudaStreamSynchronize(queue.handle(__builtin_ctz(rest)));
+      cudaStreamSynchronize(queue.handle(__builtin_ctzll(rest)));
     }
     if (release) release();
   }
 
   std::function<void()> release;
+};
+
+struct Memory::Supplied : Tracked {
+  using Tracked::Tracked;
+  ~Supplied() override {
+    if (owner.use_count() == 0 || is_forked_child()) return;
+    // The owner may reuse the memory at once, on the home stream.
+    Queue& queue = memory.queue_;
+    const Queue::Lock lock(queue);
+    try {
+      queue.order(queue.handle(home), users);
+    } catch (const std::runtime_error&) {
+      // The context is broken or the process is ending.
+    }
+    queue.drain();
+  }
+
+  const int home = writer;
+  std::shared_ptr<void> owner;
 };
 
 void refuse_stand_in(const void* address) {
@@ -103,7 +122,27 @@ void Memory::release_arena(int stream) {
   arenas_[stream] = {};
 }
 
+Memory::Supplier*& Memory::supplier() const {
+  thread_local Supplier* by_device[kMaxDevices];
+  return by_device[queue_.device()];
+}
+
+std::shared_ptr<Buffer> Memory::wrap(std::shared_ptr<void> data, size_t bytes) {
+  auto buffer = std::make_shared<Supplied>(*this);
+  buffer->data = data.get();
+  buffer->bytes = bytes;
+  buffer->owner = std::move(data);
+  return buffer;
+}
+
 char* Memory::arena(size_t bytes) {
+  if (Supplier* other = supplier()) {
+    if (!other->arena || other->arena->bytes < bytes) {
+      other->arena = nullptr;
+      other->arena = allocate(bytes);
+    }
+    return static_cast<char*>(other->arena->data);
+  }
   Arena& arena = arenas_[queue_.current()];
   if (bytes > arena.bytes) {
     // Growing waits for the GPU, so one that keeps growing leaves room.
@@ -122,6 +161,9 @@ char* Memory::arena(size_t bytes) {
 }
 
 std::shared_ptr<Buffer> Memory::allocate(size_t bytes) {
+  if (const Supplier* other = supplier(); other && bytes != 0) {
+    return wrap(other->allocate(bytes), bytes);
+  }
   auto buffer = std::make_shared<Pooled>(*this);
   if (bytes == 0) return buffer;
   if (lent_bytes_ > kMaxLentBytes) reclaim_lent();

@@ -23,6 +23,15 @@ class Memory {
   std::shared_ptr<Buffer> allocate(size_t bytes);
   std::shared_ptr<Buffer> borrow(void* data, size_t bytes, std::function<void()> release);
 
+  // While a thread has one, its buffers and its arena come from another library.
+  struct Supplier {
+    Allocator allocate;
+    std::shared_ptr<Buffer> arena;
+  };
+  Supplier*& supplier() const;  // This thread's. It needs no lock.
+  // As Visit::wrap.
+  std::shared_ptr<Buffer> wrap(std::shared_ptr<void> data, size_t bytes);
+
   // Each comes before work on the current stream that uses a buffer made here, and makes that
   // stream wait for any other that it would race with.
   void will_read(Buffer* buffer);
@@ -43,6 +52,7 @@ class Memory {
   struct Tracked;
   struct Pooled;
   struct Borrowed;
+  struct Supplied;
 
   void free(const Pooled& buffer);
   void reclaim_lent();

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -112,9 +113,9 @@ void Queue::wait(cudaStream_t stream) const {
 }
 
 cudaError_t Queue::wait_for_all() const {
-  for (const cudaStream_t stream : streams_) {
-    if (!stream) continue;
-    if (const cudaError_t status = cudaStreamSynchronize(stream)) return status;
+  for (int i = 0; i < slots_used_; ++i) {
+    if (i < kMaxStreams && !streams_[i]) continue;  // An adopted null is the legacy stream.
+    if (const cudaError_t status = cudaStreamSynchronize(streams_[i])) return status;
   }
   return cudaSuccess;
 }
@@ -126,14 +127,34 @@ int Queue::new_stream() {
 }
 
 StreamSet Queue::all_streams() const {
-  StreamSet all = 0;
+  StreamSet all = StreamSet{1} << current();
   for (int i = 0; i < kMaxStreams; ++i) all |= StreamSet{streams_[i] != nullptr} << i;
   return all;
 }
 
+int Queue::adopt(cudaStream_t stream) {
+  const auto first = streams_.begin();
+  int slot = std::find(first + kMaxStreams, first + slots_used_, stream) - first;
+  if (slot == kStreamSlots) {
+    slot = std::find(adopters_.begin() + kMaxStreams, adopters_.end(), 0) - adopters_.begin();
+    if (slot == kStreamSlots) {
+      throw std::runtime_error("frazil.tensor cannot run on more than " +
+                               std::to_string(kStreamSlots - kMaxStreams) +
+                               " streams of another library at once");
+    }
+    // What is known to be ready on the slot's old stream must be so on the new one.
+    flush();
+    check(wait_for_all(), "work on the GPU");
+  }
+  slots_used_ = std::max(slots_used_, slot + 1);
+  streams_[slot] = stream;
+  ++adopters_[slot];
+  return slot;
+}
+
 void Queue::order(cudaStream_t waiter, StreamSet others) {
   for (; others; others &= others - 1) {
-    const cudaStream_t other = streams_[__builtin_ctz(others)];
+    const cudaStream_t other = streams_[__builtin_ctzll(others)];
     if (other == waiter) continue;
     // A wait takes the event as it is then, so one event serves for all.
     submit([this, waiter, other](cudaStream_t) {

@@ -21,8 +21,9 @@ using ::frazil::cuda::check;
 constexpr int kMaxDevices = 64;
 
 // Streams are never destroyed, and a set of them is the bits of a word.
-constexpr int kMaxStreams = 32;
-using StreamSet = uint32_t;
+// The first kMaxStreams are ours, and the rest are adopted from other libraries.
+constexpr int kMaxStreams = 32, kStreamSlots = 64;
+using StreamSet = uint64_t;
 
 // Surrounds every call of CUDA. It makes a context current, and lets the thread allocate and wait
 // while another library captures a graph, which our work is no part of. It puts both back.
@@ -78,7 +79,12 @@ class Queue {
 
   // Past kMaxStreams, earlier ones are given out again.
   int new_stream();
+  // Ours, and this thread's current one.
   StreamSet all_streams() const;
+
+  // Gives another library's stream a number, which is good until the matching disown().
+  int adopt(cudaStream_t stream);
+  void disown(int stream) { --adopters_[stream]; }
 
   // Calls work(cudaStream_t) with the current stream, now or later, so it must own what it uses.
   template <class Work>
@@ -98,7 +104,9 @@ class Queue {
   int device_;
   CUctx_st* context_;
   std::recursive_mutex mutex_;
-  std::array<cudaStream_t, kMaxStreams> streams_{};
+  std::array<cudaStream_t, kStreamSlots> streams_{};
+  std::array<int, kStreamSlots> adopters_{};
+  int slots_used_ = kMaxStreams;
   int64_t streams_given_ = 0;
   cudaStream_t idle_stream_ = nullptr;
   cudaEvent_t event_ = nullptr;

@@ -45,6 +45,11 @@ struct Arguments { bool* flag; const volatile long long* record; };
 extern "C" __global__ void read_fault(const Arguments p) { *p.flag = p.record[1] != 0; }
 )";
 
+constexpr char kAssertNoFault[] = R"(
+extern "C" __global__ void assert_no_fault(const volatile long long* record) {
+  assert(record[1] == 0 && "frazil: an index or a label is out of range");
+})";
+
 #include "device_text.inc"
 
 void destroy_event(cudaEvent_t event) { cudaEventDestroy(event); }
@@ -64,6 +69,7 @@ RoutinePtr utility_kernel(DeviceContext& context, UtilityKernel which) {
                                                 {"noise", kNoise},
                                                 {"delay", kDelay},
                                                 {"read_fault", kReadFault},
+                                                {"assert_no_fault", kAssertNoFault},
                                                 {"verify", text_of_verify}};
   const KernelTemplate& kernel = kKernels[static_cast<int>(which)];
   return context.kernels.kernel(kernel.text, kernel.name);

@@ -7,7 +7,7 @@
 namespace frazil::tensor::cuda {
 
 // Compiling starts with the first call.
-enum class UtilityKernel { Copy, Noise, Delay, ReadFault, Verify };
+enum class UtilityKernel { Copy, Noise, Delay, ReadFault, AssertNoFault, Verify };
 RoutinePtr utility_kernel(DeviceContext& context, UtilityKernel which);
 
 struct Copy {

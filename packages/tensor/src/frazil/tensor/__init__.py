@@ -8,7 +8,7 @@ from ._array import _methods  # noqa: F401 (attaches the Tensor's methods)
 
 # isort: split
 from . import amp, cuda, distributed, fft, linalg, nn, optim, random
-from ._array._autocast import autocast
+from ._array._autocast import allow_tf32, autocast
 from ._array._contraction import einsum, matmul, outer, tensordot, vecdot
 from ._array._conversion import accept_arrays as _accept_arrays
 from ._array._creation import (
@@ -244,6 +244,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "allow_tf32",
     "autocast",
     "bfloat16",
     "bincount",

@@ -394,15 +394,15 @@ def check_write(arg: Tensor, /) -> None:
     Raises if an indexed update that was just built has a bad index. On a GPU it waits. A small write into a large tensor stays pending, and is later done in place.
     """
 
-def matmul(arg0: Tensor, arg1: Tensor, /) -> Tensor:
+def matmul(a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
     """As the standard's, vectors and broadcasting included."""
 
-def convolution(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int) -> Tensor:
+def convolution(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int, tf32: bool = False) -> Tensor:
     """
     As PyTorch's, with a batch axis and one or two spatial axes. Sequences have one entry for each of those.
     """
 
-def convolution_transpose(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], output_padding: Sequence[int], dilation: Sequence[int], groups: int) -> Tensor: ...
+def convolution_transpose(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], output_padding: Sequence[int], dilation: Sequence[int], groups: int, tf32: bool = False) -> Tensor: ...
 
 def max_pool(x: Tensor, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], ceil_mode: bool) -> Tensor:
     """
@@ -427,7 +427,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
     (..., C) and (...) to a loss for each label, in at least float32; 0 where ignored.
     """
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor: ...
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = False) -> Tensor: ...
 
 def normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Sequence[int], eps: float, center: bool, /) -> tuple[Tensor, Tensor, Tensor]:
     """
@@ -437,6 +437,11 @@ def normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Seque
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, keep: Tensor | None) -> Tensor:
     """
     (B, H, L, D), (B, G, S, D) and (B, G, S, E) to (B, H, L, E), where G divides H. `mask` (bool, or added to the scores) and `keep` (dropout's factor on the probabilities) broadcast to (B, H, L, S). Only a bool `keep` can go to a fused kernel.
+    """
+
+def attention_with_seed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, seed: Tensor, rate: float) -> Tensor:
+    """
+    With dropout whose mask the back end draws from a uint64, and never stores. It has only first derivatives, by q, k and v.
     """
 
 class Session:

@@ -10,7 +10,7 @@ from itertools import combinations
 from .. import _native
 from .._arguments import as_ints, normalize_axes, normalize_axis
 from .._native import Tensor
-from ._autocast import lowered
+from ._autocast import lowered, uses_tf32
 from ._dtypes import promote, result_type, widen
 from ._elementwise import conj
 from ._indexing import diagonal
@@ -39,7 +39,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
         >>> ft.matmul(ft.ones((5, 2, 3)), ft.ones((3, 4))).shape
         (5, 2, 4)
     """
-    return _native.matmul(*lowered(x1, x2))
+    return _native.matmul(*lowered(x1, x2), tf32=uses_tf32("products"))
 
 
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:

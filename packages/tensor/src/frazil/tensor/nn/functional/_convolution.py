@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ... import _native
 from ..._arguments import expand, one_of
 from ..._array import _elementwise as E
-from ..._array._autocast import lowered
+from ..._array._autocast import lowered, uses_tf32
 from ..._array._dtypes import int64
 from ..._docs import shared_docs
 from ..._native import Tensor
@@ -73,7 +73,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     Raises:
         ValueError: If the shapes do not fit.
     """
-    return _native.linear(*lowered(input, weight, bias))
+    return _native.linear(*lowered(input, weight, bias), tf32=uses_tf32("products"))
 
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
@@ -183,7 +183,15 @@ def convolution(
     pairs = padding_pairs(op, padding, weight.shape[2:], stride, dilation)
     if any(before != after for before, after in pairs):
         x = _native.pad(x, [0] * x.ndim, [0, 0, *(after - before for before, after in pairs)], 0)
-    y = _native.convolution(x, weight, stride, [before for before, _ in pairs], dilation, groups)
+    y = _native.convolution(
+        x,
+        weight,
+        stride,
+        [before for before, _ in pairs],
+        dilation,
+        groups,
+        uses_tf32("convolutions"),
+    )
     return unbatched(_with_bias(op, y, bias), input, rank)
 
 
@@ -208,6 +216,7 @@ def transposed_convolution(
         expand(op, "output_padding", output_padding, rank, 0),
         expand(op, "dilation", dilation, rank, 1),
         groups,
+        uses_tf32("convolutions"),
     )
     return unbatched(_with_bias(op, y, bias), input, rank)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ... import _native
 from ..._arguments import check_tabulated, replaced
 from ..._array import _elementwise as E
-from ..._array._autocast import lowered
+from ..._array._autocast import lowered, uses_tf32
 from ..._array._creation import full
 from ..._array._dtypes import widen
 from ..._array._manipulation import expand_dims, flatten, moveaxis, narrow, squeeze
@@ -77,7 +77,7 @@ class Window:
 
 def _convolve(x: Tensor, w: Tensor, steps: Ints, pads: Ints, gaps: Ints, group: int) -> Tensor:
     if x.ndim <= 4:
-        return _native.convolution(x, w, steps, pads, gaps, group)
+        return _native.convolution(x, w, steps, pads, gaps, group, uses_tf32("convolutions"))
     # The first spatial axis joins the batch, and the kernel's extent along it the channels.
     margin = replaced((0,) * x.ndim, x.ndim - 1, pads[0])
     x = _native.pad(moveaxis(x, 2, -1), margin, margin, 0)
@@ -116,7 +116,9 @@ def _spread(x: Tensor, w: Tensor, steps: Ints, gaps: Ints, group: int) -> Tensor
     """The transposed convolution, with nothing cropped."""
     if x.ndim <= 4:
         none = [0] * len(steps)
-        return _native.convolution_transpose(x, w, steps, none, none, gaps, group)
+        return _native.convolution_transpose(
+            x, w, steps, none, none, gaps, group, uses_tf32("convolutions")
+        )
     n, depth, k = x.shape[0], x.shape[2], w.shape[2]
     y = _spread(flatten(moveaxis(x, 2, 1), 0, 1), flatten(w, 1, 2), steps[1:], gaps[1:], group)
     y = moveaxis(y.reshape(n, depth, y.shape[1] // k, k, *y.shape[2:]), (1, 3), (-2, -1))
