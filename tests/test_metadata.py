@@ -37,11 +37,12 @@ def extras(project):
         lambda project: project["build-system"]["requires"],
         lambda project: project["project"]["dependencies"],
         lambda project: project["project"].get("scripts", {}).items(),
+        lambda project: map(str, project["project"].get("entry-points", {}).items()),
         lambda project: [project["project"]["version"], project["project"]["requires-python"]],
         extras,
         cuda_build_requirements,
     ],
-    ids=["build", "dependencies", "scripts", "versions", "extras", "cuda-build"],
+    ids=["build", "dependencies", "scripts", "entry-points", "versions", "extras", "cuda-build"],
 )
 def test_root_is_the_union_of_the_members(field):
     assert set(field(WHOLE)) == {item for member in MEMBERS for item in field(member)}

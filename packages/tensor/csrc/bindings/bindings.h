@@ -29,6 +29,7 @@ void bind_tensor(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_compiled(nb::module_& module);
+void bind_hosted(nb::module_& module);
 void bind_pattern(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_runtime(nb::module_& module);

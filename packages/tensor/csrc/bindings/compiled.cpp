@@ -3,9 +3,9 @@
 #include <set>
 
 #include "bindings/handle.h"
+#include "bindings/profile.h"
 #include "compiler/commit.h"
 #include "compiler/schedule.h"
-#include "exec/executable.h"
 #include "ops/absent.h"
 
 namespace frazil::tensor {
@@ -165,16 +165,7 @@ class Compiled {
     const Views views = views_of(inputs);
     std::vector<KernelTime> kernels;
     without_gil([&](const Poll& poll) { kernels = executable_->profile(views, poll); });
-    const auto texts = [](const Specs& specs) {
-      nb::list list;
-      for (const Spec& spec : specs) list.append(name_of(spec.dtype) + text(spec.shape));
-      return nb::tuple(list);
-    };
-    nb::list rows;
-    for (const KernelTime& k : kernels) {
-      rows.append(nb::make_tuple(k.name, texts(k.inputs), texts(k.outputs), k.seconds, k.bytes));
-    }
-    return rows;
+    return rows_of(kernels);
   }
 
   const Plan& plan() const { return executable_->plan(); }

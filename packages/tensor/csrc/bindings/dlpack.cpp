@@ -1,5 +1,5 @@
-// DLPack capsules, in and out. nanobind's own arrays take no stream, so only its structs are used.
-#include <nanobind/ndarray.h>
+// DLPack capsules, in and out.
+#include "bindings/dlpack.h"
 
 #include <utility>
 
@@ -9,7 +9,7 @@
 namespace frazil::tensor {
 namespace {
 
-namespace dl = nb::dlpack;
+using namespace dlpack;
 
 enum DeviceType { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
 enum Flags : uint64_t { kReadOnly = 1, kCopied = 2 };
@@ -22,48 +22,20 @@ struct Legacy {
   void (*deleter)(Legacy*) = nullptr;
 };
 
-struct Versioned {
-  static constexpr const char *kName = "dltensor_versioned", *kUsedName = "used_dltensor_versioned";
-
-  uint32_t major = 1, minor = 0;
-  void* context = nullptr;
-  void (*deleter)(Versioned*) = nullptr;
-  uint64_t flags = 0;
-  dl::dltensor tensor;
-};
-
 [[noreturn]] void refuse(const std::string& message) { throw nb::buffer_error(message.c_str()); }
 
-dl::dtype describe(DType dtype) {
-  return {traits_of(dtype).dlpack_code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
-}
-
 template <class Managed>
-nb::object make_capsule(View view, Device device, Managed managed) {
-  struct Export {
-    View view;
-    Managed managed;
-  };
-  auto owner = std::make_unique<Export>(Export{std::move(view), managed});
-  View& kept = owner->view;
-  owner->managed.tensor = {kept.size() == 0 ? nullptr : kept.data(),
-                           {device.type == Device::CUDA ? kCuda : kCpu, device.index},
-                           kept.rank(),
-                           describe(kept.dtype),
-                           kept.shape.data(),
-                           kept.strides.data(),
-                           0};
-  owner->managed.context = owner.get();
-  owner->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
-  PyObject* capsule = PyCapsule_New(&owner->managed, Managed::kName, [](PyObject* self) {
+nb::object make_capsule(View view, Device device, Managed header) {
+  Managed* managed = exported(std::move(view), device, header);
+  PyObject* capsule = PyCapsule_New(managed, Managed::kName, [](PyObject* self) {
     // A consumer renames the capsule, and then calls the deleter itself.
     if (!PyCapsule_IsValid(self, Managed::kName)) return;
     auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::kName));
     unused->deleter(unused);
   });
-  if (!capsule) throw nb::python_error();
-  owner.release();
-  return nb::steal(capsule);
+  if (capsule) return nb::steal(capsule);
+  managed->deleter(managed);
+  throw nb::python_error();
 }
 
 // PyTorch aborts on a negative stride. JAX refuses a zero one, which a tensor of ours may have
@@ -100,70 +72,20 @@ nb::object to_dlpack(nb::handle tensor, uintptr_t stream, bool versioned, nb::ha
   return make_capsule(std::move(view), device, managed);
 }
 
-struct HostBuffer : Buffer {
-  ~HostBuffer() override { release(); }
-  std::function<void()> release;
-};
-
-DType dtype_of(const dl::dtype& given) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    if (describe(DType(i)) == given) return DType(i);
-  }
-  refuse("from_dlpack: there is no dtype for DLPack's type code " + std::to_string(given.code) +
-         " with " + std::to_string(given.bits) + " bits and " + std::to_string(given.lanes) +
-         " lanes; convert the array first");
-}
-
-Device device_from(const dl::device& given) {
-  const int type = given.device_type;
-  if (type == kCpu || type == kCudaHost) return {};
-  if (type == kCuda || type == kCudaManaged) return {Device::CUDA, given.device_id};
-  refuse("from_dlpack: DLPack's device type " + std::to_string(type) +
-         " is neither the CPU nor CUDA; copy the array to one of them first");
-}
-
 // Until the capsule is renamed it still owns the memory, so nothing that can fail comes after.
 template <class Managed>
 nb::object consume(nb::handle capsule, Managed* managed) {
-  const dl::dltensor& given = managed->tensor;
-  const Device device = device_from(given.device);
-  Backend& backend = backend_of(device);
-  View view;
-  view.dtype = dtype_of(given.dtype);
-  view.shape.assign(given.shape, given.shape + given.ndim);
-  if (view.size() == 0) return tensor_from(backend.empty(view.shape, view.dtype), device);
-  view.strides = given.strides ? Strides(given.strides, given.strides + given.ndim)
-                               : dense_strides(view.shape);
-
-  const int64_t item = size_of(view.dtype);
-  char* origin = static_cast<char*>(given.data) + given.byte_offset;
-  const bool by_parts = device.type == Device::CPU && is_kind(view.dtype, kComplex);
-  if (reinterpret_cast<uintptr_t>(origin) % (by_parts ? item / 2 : item) != 0) {
-    refuse(std::string("from_dlpack: the array's memory is not aligned for ") +
-           name_of(view.dtype) + "; pass a copy of it");
-  }
-  int64_t lowest = 0, highest = 0;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    const int64_t span = (view.shape[axis] - 1) * view.strides[axis];
-    (span < 0 ? lowest : highest) += span;
-  }
-  view.offset = -lowest;
-  void* data = origin + lowest * item;
-  const size_t bytes = (highest - lowest + 1) * item;
-  const auto release = [managed] {
+  const Device device = device_from(managed->tensor.device);
+  const auto release = [managed](void* = nullptr) {
     if (managed->deleter) managed->deleter(managed);
   };
-  if (device.type == Device::CUDA) {
-    view.buffer = cuda::runtime(device.index).borrow(data, bytes, release);
-  } else {
-    auto buffer = std::make_shared<HostBuffer>();
-    buffer->data = data;
-    buffer->bytes = bytes;
-    buffer->shared = true;
-    buffer->release = release;
-    view.buffer = std::move(buffer);
-  }
-  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+  View view = imported(managed->tensor, [&](void* data, size_t bytes) {
+    const auto buffer = device.type == Device::CUDA
+                            ? cuda::runtime(device.index).borrow(data, bytes, release)
+                            : host_buffer({data, release}, bytes);
+    PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+    return buffer;
+  });
   return tensor_from(std::move(view), device);
 }
 
@@ -185,6 +107,74 @@ nb::object from_dlpack(nb::handle capsule) {
 }
 
 }  // namespace
+
+namespace dlpack {
+
+dl::device describe(Device device) {
+  return {device.type == Device::CUDA ? kCuda : kCpu, device.index};
+}
+
+dl::dtype describe(DType dtype) {
+  return {traits_of(dtype).dlpack_code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_of(const dl::dtype& given) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (describe(DType(i)) == given) return DType(i);
+  }
+  refuse("from_dlpack: there is no dtype for DLPack's type code " + std::to_string(given.code) +
+         " with " + std::to_string(given.bits) + " bits and " + std::to_string(given.lanes) +
+         " lanes; convert the array first");
+}
+
+Device device_from(const dl::device& given) {
+  const int type = given.device_type;
+  if (type == kCpu || type == kCudaHost) return {};
+  if (type == kCuda || type == kCudaManaged) return {Device::CUDA, given.device_id};
+  refuse("from_dlpack: DLPack's device type " + std::to_string(type) +
+         " is neither the CPU nor CUDA; copy the array to one of them first");
+}
+
+View imported(const dl::dltensor& given,
+              const std::function<std::shared_ptr<Buffer>(void* data, size_t bytes)>& wrap) {
+  const Device device = device_from(given.device);
+  View view;
+  view.dtype = dtype_of(given.dtype);
+  view.shape.assign(given.shape, given.shape + given.ndim);
+  if (view.size() == 0) return backend_of(device).empty(view.shape, view.dtype);
+  view.strides = given.strides ? Strides(given.strides, given.strides + given.ndim)
+                               : dense_strides(view.shape);
+
+  const int64_t item = size_of(view.dtype);
+  char* origin = static_cast<char*>(given.data) + given.byte_offset;
+  const bool by_parts = device.type == Device::CPU && is_kind(view.dtype, kComplex);
+  if (reinterpret_cast<uintptr_t>(origin) % (by_parts ? item / 2 : item) != 0) {
+    refuse(std::string("from_dlpack: the array's memory is not aligned for ") +
+           name_of(view.dtype) + "; pass a copy of it");
+  }
+  int64_t lowest = 0, highest = 0;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const int64_t span = (view.shape[axis] - 1) * view.strides[axis];
+    (span < 0 ? lowest : highest) += span;
+  }
+  view.offset = -lowest;
+  view.buffer = wrap(origin + lowest * item, (highest - lowest + 1) * item);
+  return view;
+}
+
+std::shared_ptr<Buffer> host_buffer(std::shared_ptr<void> data, size_t bytes) {
+  struct HostBuffer : Buffer {
+    std::shared_ptr<void> owner;
+  };
+  auto buffer = std::make_shared<HostBuffer>();
+  buffer->data = data.get();
+  buffer->bytes = bytes;
+  buffer->shared = true;
+  buffer->owner = std::move(data);
+  return buffer;
+}
+
+}  // namespace dlpack
 
 void bind_dlpack(nb::module_& module) {
   module.def(

@@ -28,6 +28,7 @@ NB_MODULE(_native, module) {
   bind_ops(module);
   bind_transforms(module);
   bind_dlpack(module);
+  bind_hosted(module);
   bind_runtime(module);
   bind_collectives(module);
   bind_inspection(module);

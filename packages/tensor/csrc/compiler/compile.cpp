@@ -63,6 +63,24 @@ std::vector<Step> steps_of(const Flat& flat, const PlanOptions& options) {
 
 }  // namespace
 
+void plan_releases(Schedule& schedule) {
+  std::vector<bool> needed(schedule.specs.size());
+  for (int value : schedule.outputs) needed[value] = true;
+  for (size_t i = schedule.steps.size(); i-- > 0;) {
+    Step& step = schedule.steps[i];
+    step.released.clear();
+    for (const Ids* ids : {&step.outputs, &step.inputs}) {
+      for (int value : *ids) {
+        if (!needed[value]) step.released.push_back(value);
+        needed[value] = true;
+      }
+    }
+  }
+  auto& data = schedule.data;
+  const auto is_unused = [&](const auto& entry) { return !needed[entry.first]; };
+  data.erase(std::remove_if(data.begin(), data.end(), is_unused), data.end());
+}
+
 std::shared_ptr<const Schedule> compile(Flat flat, const PlanOptions& options) {
   expand_commits(flat);
   if (options.has(Pass::Simplify) || options.has(Pass::Subexpressions) ||
@@ -76,26 +94,16 @@ std::shared_ptr<const Schedule> compile(Flat flat, const PlanOptions& options) {
 
   auto schedule = std::make_shared<Schedule>();
   schedule->steps = steps_of(flat, options);
-  std::vector<bool> needed(flat.values.size());
-  for (int value : flat.outputs) needed[value] = true;
-  for (size_t i = schedule->steps.size(); i-- > 0;) {
-    Step& step = schedule->steps[i];
-    for (const Ids* ids : {&step.outputs, &step.inputs}) {
-      for (int value : *ids) {
-        if (!needed[value]) step.released.push_back(value);
-        needed[value] = true;
-      }
-    }
-  }
   schedule->specs.reserve(flat.values.size());
   for (size_t i = 0; i < flat.values.size(); ++i) {
     Flat::Value& value = flat.values[i];
     schedule->specs.push_back(std::move(value.spec));
-    if (value.data.buffer && needed[i]) schedule->data.emplace_back(i, std::move(value.data));
+    if (value.data.buffer) schedule->data.emplace_back(i, std::move(value.data));
   }
   schedule->inputs = std::move(flat.inputs);
   schedule->outputs = std::move(flat.outputs);
   schedule->options = options;
+  plan_releases(*schedule);
   return schedule;
 }
 

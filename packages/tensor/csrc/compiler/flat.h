@@ -86,6 +86,9 @@ constexpr size_t kMaxReaders = 32;  // With more, one copy of the array is cheap
 // For a plan that runs once: without the passes that would take longer than they save.
 PlanOptions single_use();
 
+// Has each step release the values that nothing after it needs, and drops unused data.
+void plan_releases(Schedule& schedule);
+
 // Runs the passes that the options allow.
 std::shared_ptr<const Schedule> compile(Flat flat, const PlanOptions& options);
 

@@ -7,8 +7,6 @@
 namespace frazil::tensor {
 namespace {
 
-// An identity that the compiler cannot see through, so that work on its result is not merged with
-// equal work on its input.
 class Barrier final : public LinearPrimitive {
  public:
   Barrier() : LinearPrimitive("barrier", Role::Kernel) {}
@@ -34,9 +32,7 @@ class Checkpoint final : public Primitive {
   // Differentiates a fresh copy of the body, which barriers keep from being merged with the first.
   Arrays vjp(const Site& site, const Arrays& cotangents, const Mask& wanted) const override {
     Arrays inputs;
-    for (const Array& input : site.inputs) {
-      inputs.push_back(make_node(std::make_shared<Barrier>(), {input}, input.spec()));
-    }
+    for (const Array& input : site.inputs) inputs.push_back(barrier(input));
     return Primitive::vjp({inputs, site.outputs}, cotangents, wanted);
   }
 
@@ -55,6 +51,8 @@ class Checkpoint final : public Primitive {
 };
 
 }  // namespace
+
+Array barrier(const Array& x) { return make_node(std::make_shared<Barrier>(), {x}, x.spec()); }
 
 Arrays checkpoint(const Arrays& outputs, uint64_t since) {
   if (outputs.empty()) return {};

@@ -24,6 +24,10 @@ class Trace {
 // The gradient of a scalar function with respect to each argument.
 Arrays grad(const std::function<Array(const Arrays&)>& function, const Arrays& arguments);
 
+// An identity that the compiler cannot see through, so that work on its result is not merged with
+// equal work on `x`.
+Array barrier(const Array& x);
+
 // Gradient checkpointing: the same values, but their derivatives repeat the work of the nodes made
 // since `since` instead of keeping those nodes' results.
 Arrays checkpoint(const Arrays& outputs, uint64_t since);

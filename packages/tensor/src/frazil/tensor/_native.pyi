@@ -553,6 +553,45 @@ def to_dlpack(x: Tensor, stream: int, versioned: bool, copy: bool | None) -> Any
 def from_dlpack(capsule: Any, /) -> Tensor:
     """Memory on a GPU must be ready on the current stream."""
 
+class HostedTrace:
+    """Declares a HostedProgram. A spec is a shape, a dtype and a device."""
+
+    def input(self, spec: tuple[Sequence[int], DType, Device]) -> Tensor:
+        """The next operand of the current half."""
+
+    def call(self, name: str, function: Callable[[list[Any]], Sequence[Any]], operands: Sequence[Tensor], results: Sequence[tuple[Sequence[int], DType, Device]], has_effects: bool, /) -> list[Tensor]:
+        """
+        What `function` gives for the operands, all as tensors of the host's, in each call.
+        """
+
+    def write(self, values: Sequence[Tensor], destinations: Sequence[Tensor], orders: Sequence[Sequence[int] | None]) -> None:
+        """
+        Ends a half by writing each value to an input. An order is the destination's axes from slowest to fastest if it is newly allocated, and else None.
+        """
+
+    def start_backward(self, specs: Sequence[tuple[Sequence[int], DType, Device]]) -> list[Tensor]:
+        """The cotangents, which are the first operands of the backward half."""
+
+class HostedProgram:
+    """Runs on tensors of a type that has DLPack's table of C functions."""
+
+    def __init__(self, tensor_type: type, trace: Callable[[HostedTrace], None], /) -> None: ...
+
+    def forward(self, operands: list[Any], tag: int, profile: list[Any] | None, /) -> list[Any]:
+        """
+        Returns the tensors to save, of which the first starts with `tag`. With `profile`, it runs several times, and appends a row for each kernel.
+        """
+
+    def backward(self, saved: list[Any], operands: list[Any], profile: list[Any] | None, /) -> None: ...
+
+    def describe(self) -> str:
+        """The kernels, one a line, with an empty line between the halves."""
+
+def barrier(arg: Tensor, /) -> Tensor:
+    """
+    The same values, but work on them is not merged with equal work on the argument.
+    """
+
 class MemoryStatistics:
     @property
     def allocated(self) -> int: ...

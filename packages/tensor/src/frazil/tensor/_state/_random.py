@@ -6,7 +6,7 @@ import numbers
 import operator
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -44,6 +44,8 @@ _streams: dict[Device, tuple[Tensor, Tensor]] = {}
 _forks = 0  # Since the seed was set.
 # Under vmap, the number of the row, counted through all the nested maps.
 _row: ContextVar[Tensor | None] = ContextVar("row", default=None)
+_Source = Callable[[Device], tuple[Tensor, int]]
+_source: ContextVar[_Source | None] = ContextVar("source", default=None)
 
 _docs = shared_docs("""
     Args:
@@ -91,6 +93,16 @@ def in_rows(row: Tensor, count: int) -> Iterator[None]:
         yield
     finally:
         _row.reset(token)
+
+
+@contextmanager
+def drawing_from(source: _Source) -> Iterator[None]:
+    """Replaces the default streams: `source` gives each draw its key and its number."""
+    token = _source.set(source)
+    try:
+        yield
+    finally:
+        _source.reset(token)
 
 
 def _word(op: str, value: int) -> int:
@@ -250,6 +262,8 @@ def _bits(
         return _native.philox(key.to(target), _KEYED, positions)
     if (row := _row.get()) is not None:
         positions = positions + astype(row.to(target), uint64) * math.prod(sizes)
+    if (source := _source.get()) is not None:
+        return _native.philox(*source(target), positions)
     stream_key, count = _stream(target)
 
     def draw() -> Tensor:

@@ -1,0 +1,261 @@
+// Binds HostedProgram: a forward pass, and perhaps its backward pass, that another library calls on
+// its own tensors. The torch.compile back end is made of these.
+#include <nanobind/stl/tuple.h>
+
+#include <algorithm>
+#include <set>
+
+#include "bindings/handle.h"
+#include "bindings/profile.h"
+#include "bindings/saved.h"
+#include "compiler/flat.h"
+#include "compiler/halves.h"
+#include "graph/body.h"
+
+namespace frazil::tensor {
+namespace {
+
+using GivenSpec = std::tuple<Shape, DTypeHandle, Device>;
+
+Specs specs_from(const std::vector<GivenSpec>& given) {
+  Specs specs;
+  for (const auto& [shape, dtype, device] : given) {
+    specs.push_back({shape, dtype_from(dtype), device});
+  }
+  return specs;
+}
+
+View checked_view(Guest& guest, const char* op, nb::handle tensor, const Spec& spec, bool keeps) {
+  View view = guest.view_of(tensor, spec.device, keeps);
+  require(view.shape == spec.shape && view.dtype == spec.dtype, op, "expected a tensor of ", spec,
+          ", got one of ", Spec{view.shape, view.dtype, spec.device});
+  return view;
+}
+
+// A base of its own, since Primitive does not own its name.
+struct OwnedName {
+  std::string text;
+};
+
+// Has the host compute something. Its last result is a token.
+class HostCall final : private OwnedName, public Primitive {
+ public:
+  HostCall(std::string name, nb::object function, Specs inputs, Specs outputs)
+      : OwnedName{std::move(name)},
+        Primitive(text.c_str(), Role::Kernel),
+        function_(std::move(function)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)) {}
+
+  bool is_user_defined() const override { return true; }
+  bool mixes_devices() const override { return true; }
+
+  bool run(Backend&, Views& inputs, Views& outputs) const override {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Backend& backend = backend_of(inputs_[i].device);
+      const Strides& strides = inputs[i].strides;
+      if (std::any_of(strides.begin(), strides.end(), [](int64_t s) { return s < 0; })) {
+        inputs[i] = backend.dense(inputs[i]);
+        inputs[i].strides = dense_strides(inputs[i].shape);
+      }
+      inputs[i].buffer->shared = true;
+      backend.flush();
+    }
+    host_backend().allocate(outputs.back());
+
+    const Locked locked;
+    Guest& guest = Guest::current();
+    nb::list tensors;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      tensors.append(guest.tensor_of(inputs[i], inputs_[i].device));
+    }
+    const nb::object results = call_python(function_, tensors);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      outputs[i] = checked_view(guest, name(), results[i], outputs_[i], true);
+    }
+    return true;
+  }
+
+ private:
+  nb::object function_;  // Only a HostedProgram holds this primitive, and that dies with the GIL.
+  Specs inputs_, outputs_;
+};
+
+// What a trace has declared so far.
+struct HostedTrace {
+  TensorObject input(const GivenSpec& spec) {
+    return wrap(inputs.emplace_back(placeholder(specs_from({spec})[0])));
+  }
+
+  TensorList call(const std::string& name, nb::callable function, const Arrays& operands,
+                  const std::vector<GivenSpec>& results, bool has_effects) {
+    calls_host = true;
+    Specs specs = specs_from(results);
+    auto primitive = std::make_shared<HostCall>(name, function, specs_of(operands), specs);
+    specs.push_back({{}, DType::Bool, {}});
+    Arrays made = make_nodes(std::move(primitive), operands, std::move(specs));
+    made[0].node()->abstract = true;  // Even if its operands are known, it runs in each call.
+    if (has_effects) tokens.push_back(made.back());
+    made.pop_back();
+    return wrap(made);
+  }
+
+  void write(const Arrays& values, const Arrays& destinations,
+             const std::vector<std::optional<Axes>>& orders) {
+    require_specs("deliver", "values", values, specs_of(destinations));
+    std::map<std::pair<int, int>, std::vector<Delivery>> by_device;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Device device = values[i].device();
+      by_device[{device.type, device.index}].push_back({values[i], destinations[i], orders.at(i)});
+    }
+    for (const auto& [device, deliveries] : by_device) tokens.push_back(deliver(deliveries));
+  }
+
+  TensorList start_backward(const std::vector<GivenSpec>& specs) {
+    forward_inputs = inputs.size();
+    Arrays made = resume(tokens, specs_from(specs));
+    made[0].node()->abstract = true;
+    tokens.push_back(made.back());
+    made.pop_back();
+    return wrap(made);
+  }
+
+  Arrays inputs, tokens;
+  std::optional<size_t> forward_inputs;
+  bool calls_host = false;
+};
+
+class HostedProgram {
+ public:
+  HostedProgram(nb::handle tensor_type, const nb::callable& function) : host_(tensor_type) {
+    Scope scope;
+    scope.lifts = true;
+    const nb::object object = nb::cast(HostedTrace());
+    call_python(function, object);
+    const HostedTrace trace = std::move(nb::cast<HostedTrace&>(object));
+    calls_host_ = trace.calls_host;
+
+    // Tensors of ours that the function has used are the forward half's first inputs.
+    Arrays inputs;
+    for (const Scope::Cell& cell : scope.cells) {
+      require(cell.value.is(cell.input), "torch.compile",
+              "a lowering has assigned a tensor from outside it");
+      outside_.push_back(cell.handle);
+      inputs.push_back(cell.input);
+    }
+    const size_t count = inputs.size() + trace.forward_inputs.value_or(trace.inputs.size());
+    const auto whole = compile(lower(chained(inputs, trace.inputs), trace.tokens), {});
+    const Halves halves = cut(*whole, count);
+    forward_.emplace(Plan(halves.forward));
+    if (halves.backward) backward_.emplace(Plan(halves.backward));
+    for (int id : halves.forward->outputs) saved_.push_back(halves.forward->specs[id]);
+
+    std::set<int> gpus;
+    for (const Spec& spec : whole->specs) {
+      if (spec.device.type == Device::CUDA) gpus.insert(spec.device.index);
+    }
+    gpus_.assign(gpus.begin(), gpus.end());
+    // The constants are then ready on every stream of the host's.
+    for (int index : gpus_) {
+      without_gil([&](const Poll&) { backend_of({Device::CUDA, index}).synchronize(); });
+    }
+  }
+
+  nb::list forward(const nb::list& operands, int64_t tag, std::optional<nb::list> profile) const {
+    Views inputs;
+    for (const nb::object& handle : outside_) {
+      const Spec& spec = forward_->schedule().specs[forward_->schedule().inputs[inputs.size()]];
+      require(read(tensor_of(handle)).spec() == spec, "torch.compile",
+              "a tensor that a lowering uses is no longer of ", spec);
+      inputs.push_back(view_of(handle));
+    }
+    Guest guest(host_, gpus_);
+    append_views(guest, *forward_, operands, inputs);
+    const Views given = backward_ ? section(inputs, outside_.size()) : Views();
+    const Views saved = run(guest, *forward_, std::move(inputs), profile);
+    return backward_ ? pack_saved(guest, tag, saved, saved_, operands, given) : nb::list();
+  }
+
+  void backward(const nb::list& saved, const nb::list& operands,
+                std::optional<nb::list> profile) const {
+    Guest guest(host_, gpus_);
+    Views inputs = unpack_saved(guest, saved, saved_, calls_host_);
+    append_views(guest, backward_.value(), operands, inputs);
+    run(guest, *backward_, std::move(inputs), profile);
+  }
+
+  std::string describe() const {
+    return forward_->plan().describe() + (backward_ ? "\n" + backward_->plan().describe() : "");
+  }
+
+ private:
+  void append_views(Guest& guest, const Executable& half, const nb::list& operands,
+                    Views& inputs) const {
+    const Schedule& schedule = half.schedule();
+    require(inputs.size() + operands.size() == schedule.inputs.size(), "torch.compile", "expected ",
+            schedule.inputs.size() - inputs.size(), " tensors, got ", operands.size());
+    inputs.reserve(schedule.inputs.size());
+    for (nb::handle tensor : operands) {
+      const Spec& spec = schedule.specs[schedule.inputs[inputs.size()]];
+      // What the host is called with, it may keep.
+      inputs.push_back(checked_view(guest, "torch.compile", tensor, spec, calls_host_));
+    }
+  }
+
+  static Views run(Guest& guest, const Executable& half, Views views,
+                   std::optional<nb::list>& profile) {
+    std::vector<KernelTime> kernels;
+    without_gil([&](const Poll& poll) {
+      if (profile) kernels = half.profile(views, poll);
+      views = half.run(std::move(views), poll);
+    });
+    guest.finish();
+    if (profile) profile->extend(rows_of(kernels));
+    return views;
+  }
+
+  Host host_;
+  std::vector<nb::object> outside_;
+  std::optional<Executable> forward_, backward_;
+  Specs saved_;
+  std::vector<int> gpus_;
+  bool calls_host_;
+};
+
+}  // namespace
+
+void bind_hosted(nb::module_& module) {
+  nb::class_<HostedTrace>(module, "HostedTrace",
+                          "Declares a HostedProgram. A spec is a shape, a dtype and a device.")
+      .def("input", &HostedTrace::input, "spec"_a, "The next operand of the current half.")
+      .def("call", &HostedTrace::call,
+           nb::sig("def call(self, name: str, function: Callable[[list[Any]], Sequence[Any]], "
+                   "operands: Sequence[Tensor], results: Sequence[tuple[Sequence[int], DType, "
+                   "Device]], has_effects: bool, /) -> list[Tensor]"),
+           "What `function` gives for the operands, all as tensors of the host's, in each call.")
+      .def("write", &HostedTrace::write, "values"_a, "destinations"_a, "orders"_a,
+           "Ends a half by writing each value to an input. An order is the destination's axes from "
+           "slowest to fastest if it is newly allocated, and else None.")
+      .def("start_backward", &HostedTrace::start_backward, "specs"_a,
+           "The cotangents, which are the first operands of the backward half.");
+  nb::class_<HostedProgram>(module, "HostedProgram",
+                            "Runs on tensors of a type that has DLPack's table of C functions.")
+      .def(nb::init<nb::handle, const nb::callable&>(),
+           nb::sig("def __init__(self, tensor_type: type, trace: Callable[[HostedTrace], None], /) "
+                   "-> None"))
+      .def("forward", &HostedProgram::forward, nb::arg(), nb::arg(), nb::arg().none(),
+           nb::sig("def forward(self, operands: list[Any], tag: int, profile: list[Any] | None, /) "
+                   "-> list[Any]"),
+           "Returns the tensors to save, of which the first starts with `tag`. With `profile`, it "
+           "runs several times, and appends a row for each kernel.")
+      .def("backward", &HostedProgram::backward, nb::arg(), nb::arg(), nb::arg().none(),
+           nb::sig("def backward(self, saved: list[Any], operands: list[Any], profile: list[Any] | "
+                   "None, /) -> None"))
+      .def("describe", &HostedProgram::describe,
+           "The kernels, one a line, with an empty line between the halves.");
+  module.def(
+      "barrier", [](const Array& x) { return wrap(barrier(x)); },
+      "The same values, but work on them is not merged with equal work on the argument.");
+}
+
+}  // namespace frazil::tensor
