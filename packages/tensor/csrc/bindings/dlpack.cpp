@@ -54,14 +54,22 @@ nb::object to_dlpack(nb::handle tensor, uintptr_t stream, bool versioned, nb::ha
   Backend& backend = backend_of(device);
   const bool empty = view.size() == 0;
   const bool copied = empty || (copy.is_none() ? travels_badly(view) : nb::cast<bool>(copy));
+  // The consumer may write. So that this reaches no pending work, and no other tensor that shares
+  // the value as a copy, the tensor first moves to memory of its own.
+  Array& value = tensor_of(tensor).value;
+  const uint64_t id = value.node()->id;
+  const bool moves = !copied && copy.is_none() && !view.buffer->shared &&
+                     (value.node().use_count() > 1 || view.buffer.use_count() > 2);
   without_gil([&](const Poll&) {
-    if (copied) {
-      const View original = std::exchange(view, backend.empty(view.shape, view.dtype));
+    if (copied || moves) {
+      const Axes order = moves ? memory_order(view) : Axes{};
+      const View original = std::exchange(view, backend.empty(view.shape, view.dtype, order));
       if (!empty) backend.copy(original, view);
       backend.flush();
     }
     if (device.type == Device::CUDA) cuda::runtime(device.index).lend(*view.buffer, stream);
   });
+  if (moves && value.node()->id == id) value = Array(view, device);
   view.buffer->shared = true;
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.shape[axis] == 1 && view.strides[axis] <= 0) view.strides[axis] = 1;
