@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "bindings/writes.h"
 #include "cuda/api.h"
 #include "exec/eager.h"
 #include "ops/absent.h"
@@ -60,6 +61,7 @@ void store(nb::handle object, const Array& value) {
     scope->cell_of(tensor).value = value;
     return;
   }
+  note_assignment(object, value);
   track(value);
   tensor.value = value;
 }

@@ -3,7 +3,7 @@
 
 #include <complex>
 
-#include "bindings/handle.h"
+#include "bindings/writes.h"
 #include "cpu/loops.h"
 #include "cpu/memory.h"
 #include "ops/absent.h"
@@ -163,7 +163,7 @@ void bind_types(nb::module_& module) {
       .def(
           "_write",
           [](nb::handle self, const Array& value) {
-            assign(self, value);
+            write(self, value);
             tensor_of(self).lineage.note_write();
           },
           "`_assign` for a user's write, which is lost to the tensor that this one was sliced "
@@ -187,6 +187,7 @@ DTypeObject dtype_object(DType dtype) { return nb::borrow(dtype_objects[static_c
 
 void bind_tensor(nb::module_& module) {
   bind_types(module);
+  bind_writes(module);
 
   module.def(
       "from_host",

@@ -82,6 +82,9 @@ class Runtime {
 
 Runtime& runtime(int index);
 
+// Whether that GPU has been given work that may meet a bad index, since it was last waited for.
+bool has_unchecked_lookups(int index);
+
 // CUDA source from outside the library. It defines `extern "C" __global__ void frazil_entry`, whose
 // one argument is a struct of int64: the addresses of the inputs, those of the outputs, the
 // scalars.

@@ -18,6 +18,7 @@ void set_loader(void (*load)()) { loader = load; }
 void finish_background_work() {}
 Backend& backend(int) { refuse(); }
 Runtime& runtime(int) { refuse(); }
+bool has_unchecked_lookups(int) { return false; }
 void launch_user(Backend&, const UserKernel&) { refuse(); }
 std::vector<std::string> example_sources(DType) { refuse(); }
 std::string compile(const std::string&, int) { refuse(); }

@@ -141,6 +141,11 @@ class Tensor(TensorMethods):
         Makes a tensor that has a value count as older than the transforms under way.
         """
 
+def as_step(work: Callable[[], _T], tensors_in: Callable[[_T], Sequence[Tensor]], /) -> _T:
+    """
+    Calls `work`, which runs a transform. If the tensors in its result meet a bad index, the outside tensors that it assigned keep their old values.
+    """
+
 def from_host(data: Any, dtype: DType, device: Device) -> Tensor:
     """
     Copies a C-contiguous buffer, whose items have `dtype`'s size, keeping its shape.
