@@ -11,6 +11,7 @@ from .. import _native
 from .._arguments import as_device, one_of
 from .._native import Device, DType, Tensor
 from . import _contraction, _dlpack, _dtypes, _elementwise, _indexing, _manipulation, _reductions
+from ._augmented import Deferred, getitem_or_defer
 from ._creation import asarray, holds_tensor, operand, to_numpy
 from ._info import API_VERSIONS
 from ._reading import constant
@@ -114,6 +115,8 @@ def _setitem(self: Tensor, key: Any, value: Any, /) -> None:
 
 
 def _store(self: Tensor, key: Any, value: Any) -> None:
+    if type(value) is Deferred:
+        value = value.value(self, key)
     result = _indexing.update("set", self, key, value)
     # An index tensor is checked only when the update runs, and a bad one must leave self whole.
     if holds_tensor(key) and not _native.is_tracing():
@@ -341,7 +344,7 @@ class TensorMethods:
     __neg__, __pos__ = _unary(_native.negative), _elementwise.positive
     __abs__, __invert__ = _unary(_native.abs), _unary(_native.bitwise_invert)
 
-    __getitem__, __setitem__ = _indexing.getitem, _setitem
+    __getitem__, __setitem__ = getitem_or_defer, _setitem
     __len__, __iter__, __contains__, __index__ = _length, _iterate, _contains, _index
     __array__, __array_namespace__ = _array, _namespace
     __dlpack__, __dlpack_device__ = _dlpack.to_dlpack, _dlpack.dlpack_device
