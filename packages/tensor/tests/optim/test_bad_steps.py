@@ -42,9 +42,10 @@ def run_until_raised(device, *calls):
 
 
 class Training:
-    def __init__(self, device, mode, norm=nn.LayerNorm):
+    def __init__(self, device, mode):
         ft.random.seed(0)
-        layers = nn.Embedding(20, 16), nn.Linear(16, 16), norm(16), nn.ReLU(), nn.Linear(16, 5)
+        hidden = nn.Linear(16, 16), nn.BatchNorm1d(16), nn.ReLU()
+        layers = nn.Embedding(20, 16), *hidden, nn.Linear(16, 5)
         self.model = model = nn.Sequential(*layers).to(device)
         self.optimizer = optimizer = optim.AdamW(model.parameters(), lr=0.01)
         self.device = device
@@ -66,8 +67,7 @@ class Training:
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("bad", [{"token": 20}, {"label": 5}], ids=["token", "label"])
 def test_training_goes_on_as_if_the_bad_step_had_stopped_the_loop(device, mode, bad):
-    norm = nn.LayerNorm if mode == "eager" else nn.BatchNorm1d
-    run, clean = Training(device, mode, norm), Training(device, mode, norm)
+    run, clean = Training(device, mode), Training(device, mode)
     # In a first call, and again once there is a graph.
     for _ in range(3):
         run_until_raised(device, lambda: run.step(**bad), run.step, run.step)
@@ -76,7 +76,7 @@ def test_training_goes_on_as_if_the_bad_step_had_stopped_the_loop(device, mode, 
             run.step(token)
             clean.step(token)
     assert_same(run.state(), clean.state())
-    assert not np.array_equal(run.state()[0], Training(device, mode, norm).state()[0])
+    assert not np.array_equal(run.state()[0], Training(device, mode).state()[0])
 
 
 def test_steps_before_the_bad_one_are_kept(device):
@@ -93,6 +93,50 @@ def test_an_update_is_held_back_by_an_earlier_calls_bad_index(device):
     for _ in range(3):
         run_until_raised(device, lambda: update(lookup(ft.asarray([0, 3], device=device))))
         assert w.tolist() == [1, 2, 3]
+
+
+def descend(w, velocity, g):
+    w -= 0.5 * g
+
+
+def with_momentum(w, velocity, g):
+    velocity += g
+    velocity *= 0.5
+    w.copy_(w - velocity)
+
+
+def in_parts(w, velocity, g):
+    w[:1] -= g[:1]
+    w[[2, 1]] -= g[1:]
+
+
+@pytest.mark.parametrize("update", [descend, with_momentum, in_parts])
+@pytest.mark.parametrize("wrap", [lambda f: f, ft.jit], ids=["eager", "jitted gradient"])
+@pytest.mark.parametrize("bad", [(3, 0), (0, 4)], ids=["token", "label"])
+def test_an_update_by_hand_is_held_back(device, update, wrap, bad):
+    gradient = wrap(ft.grad(lambda w, x, y: F.cross_entropy(w[x] * w[0], y)))
+
+    def step(state, token, label):
+        x, y = (ft.asarray([i], device=device) for i in (token, label))
+        update(*state, gradient(state[0], x, y))
+
+    run, clean = ([ft.ones((3, 4), device=device) * k for k in (1, 0)] for _ in range(2))
+    for turn in range(3):
+        run_until_raised(device, lambda: step(run, *bad), lambda: step(run, 1, 1))
+        assert_same(copies(run), copies(clean))
+        step(run, turn, turn)
+        step(clean, turn, turn)
+    assert_same(copies(run), copies(clean))
+    assert np.isfinite(run[0]).all()
+    assert not np.array_equal(run[0], np.ones((3, 4)))
+
+
+def test_statistics_outlast_a_bad_token_whenever_they_are_read(device):
+    model = nn.Sequential(nn.Embedding(4, 2), nn.BatchNorm1d(2)).to(device)
+    before, tokens = copies(model), ft.asarray([0, 4], device=device)
+    run_until_raised(device, lambda: ft.value_and_grad(lambda m: m(tokens).sum())(model)[0].item())
+    run_until_raised(device, lambda: model(tokens))
+    assert_same(copies(model), before)
 
 
 def assign(state, key, value):

@@ -349,12 +349,6 @@ def test_a_debuggers_hook_stays_and_changes_nothing():
     assert (first, f(ft.ones(())), "f" in lines) == (1, 2, True)
 
 
-def test_a_clock_is_refused_unless_it_is_printed():
-    with pytest.raises(TypeError, match=r"reads the clock time\.time"):
-        ft.jit(lambda x: x * time.time())(ft.ones(()))
-    assert ft.jit(lambda x: print(time.time()) or x)(ft.ones(())) == 1
-
-
 def test_a_call_that_raises_writes_nothing():
     state, table = Plain(w=ft.zeros(()), log=[]), ft.arange(3)
 

@@ -200,6 +200,14 @@ def test_threads_lose_no_write(pool, device):
     assert (count, own["w"], weight) == (400, 400, 200)
 
 
+@pytest.mark.parametrize("key", ["1", "1:2", "1, :", "[1]", "ft.asarray(1, device=x.device)"])
+def test_threads_that_add_to_one_row_lose_nothing(pool, device, key):
+    scope = {"ft": ft, "x": ft.zeros((3, 4), device=device)}
+    exec(f"def add(i):\n for _ in range(50): x[{key}] += 2; x[{key}] -= 1", scope)
+    list(pool.map(scope["add"], range(8)))
+    assert scope["x"].tolist() == [[0] * 4, [400] * 4, [0] * 4]
+
+
 def test_a_trace_undoes_no_other_threads_call(pool):
     own, inside = {"w": ft.zeros(())}, threading.Event()
     fast = ft.jit(lambda: own.update(w=own["w"] + 1))
@@ -218,8 +226,33 @@ def test_a_trace_undoes_no_other_threads_call(pool):
     assert own["w"] == 16
 
 
+def test_a_trace_may_wait_for_a_call_that_writes_to_other_objects(pool):
+    own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
+    count = ft.jit(lambda: own.update(w=own["w"] + 1))
+    count()
+    other = pool.submit(lambda: (inside.wait(), count(), done.set()))
+    assert ft.jit(lambda: (inside.set(), done.wait(10))[1])()
+    other.result()
+    assert own["w"] == 2
+
+
+def test_a_call_that_the_trace_of_its_objects_waits_for_raises(pool, monkeypatch):
+    monkeypatch.setattr("frazil.tensor._state._turns._MAX_STANDOFF_SECONDS", 0.05)
+    own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
+    count = ft.jit(lambda: own.update(w=own["w"] + 1))
+    count()
+    waiting = pool.submit(ft.jit(lambda: (own["w"] + 1, inside.set(), done.wait())))
+    inside.wait()
+    try:
+        with pytest.raises(RuntimeError, match="must not wait for a thread"):
+            count()
+    finally:
+        done.set()
+    assert waiting.result()[0] == 2
+
+
 def test_a_trace_that_waits_for_another_trace_raises(pool, monkeypatch):
-    monkeypatch.setattr("frazil.tensor._transforms._jit_cache._MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("frazil.tensor._state._turns._MAX_STANDOFF_SECONDS", 0.05)
     inside, done = threading.Event(), threading.Event()
     waiting = pool.submit(ft.jit(lambda: (inside.set(), done.wait())))
     inside.wait()

@@ -1,19 +1,20 @@
 # Written from csrc/bindings by `make api`. Do not edit.
 from collections.abc import Sequence
 import enum
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy
 from numpy.typing import NDArray
+from typing_extensions import CapsuleType
 
 
 build_info: str = ...
 
-def probe_driver() -> tuple[int, str, int, list[tuple[str, int]]]: ...
+def probe_driver() -> tuple: ...
 
 def simd() -> str: ...
 
-def available_simd() -> list[str]: ...
+def available_simd() -> list: ...
 
 def set_simd(name: str) -> None: ...
 
@@ -39,10 +40,6 @@ class Kind(enum.Enum):
     discrete_gaussian = 9
 
     add_gaussian_noise = 10
-
-    add_laplace_noise = 11
-
-    exponential_mechanism = 12
 
 class Source(enum.Enum):
     key = 0
@@ -82,7 +79,7 @@ class Type(enum.Enum):
 
     uint64_plus_one = 14
 
-def handlers() -> dict[str, dict[str, Any]]: ...
+def handlers() -> dict[str, dict[str, CapsuleType]]: ...
 
 def child(key: Sequence[int], rounds: int, index: int) -> list[int]: ...
 

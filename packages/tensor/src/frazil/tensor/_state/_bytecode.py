@@ -19,13 +19,13 @@ LENGTH: Use = ("length", None)
 BARE_CALL: Use = ("call without arguments", None)
 
 _GLOBAL = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
-_GETS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
-_LOADS = _GETS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_FROM"}
-_LOADS |= {"LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
-_ATTRIBUTE = _GETS | {"STORE_ATTR", "DELETE_ATTR"}
+GETS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+LOADS = GETS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_FROM"}
+LOADS |= {"LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_ATTRIBUTE = GETS | {"STORE_ATTR", "DELETE_ATTR"}
 _VARIABLES = frozenset({"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL"})
 _CONSTANTS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
-_FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL"})
+FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL"})
 _LOOKAHEAD = 8
 
 
@@ -70,7 +70,7 @@ def _key_of_get(steps: list[dis.Instruction]) -> str | None:
     """The text in `.get("text")` or `.get("text", constant)`, if the steps start with that."""
     count = 2 if steps[2].opname in _CONSTANTS else 1
     is_call = (steps[count + 1].opname, steps[count + 1].arg) == ("CALL", count)
-    is_get = steps[0].opname in _GETS and steps[0].argval == "get"
+    is_get = steps[0].opname in GETS and steps[0].argval == "get"
     return str(steps[1].argval) if is_get and _constant(steps[1], str) and is_call else None
 
 
@@ -85,7 +85,7 @@ def _use(steps: list[dis.Instruction]) -> Use:
         return "attribute", first.argval
     if _constant(first, int) and _is_lookup(steps[1]):
         return "index", first.argval
-    if first.opname in _VARIABLES and _is_lookup(steps[1]) and steps[2].opname in _GETS:
+    if first.opname in _VARIABLES and _is_lookup(steps[1]) and steps[2].opname in GETS:
         return "each", ("attribute", steps[2].argval)
     return BARE_CALL if (first.opname, first.arg) == ("CALL", 0) else WHOLE
 
@@ -93,7 +93,7 @@ def _use(steps: list[dis.Instruction]) -> Use:
 def _is_measured(steps: list[dis.Instruction], end: int) -> bool:
     """Whether the load at `end` completes the argument in `len(a.b.c)`."""
     start = end
-    while steps[start].opname in _GETS:
+    while steps[start].opname in GETS:
         start -= 1
     before, after = steps[start - 1], steps[end + 1]
     is_len = (before.opname, before.argval, after.opname, after.arg) == (
@@ -105,24 +105,24 @@ def _is_measured(steps: list[dis.Instruction], end: int) -> bool:
     return is_len and steps[start].opname in _VARIABLES
 
 
-def _texts(constant: Any) -> list[str]:
+def texts_in(constant: Any) -> list[str]:
     items = constant if isinstance(constant, tuple | frozenset) else [constant]
     return [item for item in items if isinstance(item, str)]
 
 
 def _add(line: Line, steps: list[dis.Instruction], i: int) -> None:
     step, ahead = steps[i], steps[i + 1 : i + _LOOKAHEAD]
-    if step.opname in _LOADS:
+    if step.opname in LOADS:
         line.uses[step.argval].add(LENGTH if _is_measured(steps, i) else _use(ahead))
     elif (key := _key([step, *ahead])) is not None:
         line.uses[key].add(_use(ahead[1:]))
         line.stores.update([] if _is_lookup(ahead[0]) else [key])
     if step.opname.startswith(("STORE_", "DELETE_")) and "FAST" not in step.opname:
-        line.stores.update(_texts(step.argval))
+        line.stores.update(texts_in(step.argval))
     if "FAST" not in step.opname:
-        line.words.update(_texts(step.argval))
+        line.words.update(texts_in(step.argval))
     if step.opname in _CONSTANTS:
-        line.texts.update(_texts(step.argval))
+        line.texts.update(texts_in(step.argval))
     elif step.opname in _GLOBAL:
         line.globals.append(step.argval)
     elif step.opname.endswith("DEREF"):
@@ -133,7 +133,7 @@ def _add(line: Line, steps: list[dis.Instruction], i: int) -> None:
 
 @lru_cache(maxsize=4096)
 def analyse(code: CodeType) -> Code:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
+    steps = [step for step in dis.get_instructions(code) if step.opname not in FILLERS]
     padded = steps + steps[-1:] * _LOOKAHEAD
     lines: defaultdict[int, Line] = defaultdict(Line)
     number = code.co_firstlineno
@@ -154,6 +154,6 @@ def analyse(code: CodeType) -> Code:
     )
     return Code(
         dict(lines),
-        frozenset(step.argval for step in steps if step.opname in _GETS and not reflects),
+        frozenset(step.argval for step in steps if step.opname in GETS and not reflects),
         frozenset().union(*(line.globals for line in lines.values()), *inner),
     )

@@ -1,25 +1,31 @@
 """Reports to `_watch.Watch` which lines a traced function runs, and which attributes it uses.
 
-The hooks exist only while a function is traced. Lines come from `sys.settrace`, and attributes from
-access methods that are patched onto the classes of the objects that the function has reached.
+Lines come from `sys.settrace`, and attributes from access methods that are patched onto the classes
+of the objects that the function has reached. Both exist only while a function is traced. Files come
+from an audit hook.
 """
 
+import os
 import random
 import sys
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from .._array import _dlpack
 from .._locks import fork_safe_lock
+from . import _files
 from ._objects import MISSING, is_library, metaclass_of
 from ._sources import Sources
 
 # What these packages do is no part of a function: it prints, logs, imports or debugs.
-_LOGGERS = frozenset({"absl", "logging", "loguru", "rich", "structlog", "tqdm", "warnings"})
-_ASIDES = _LOGGERS | {"bdb", "importlib", "ipykernel", "IPython", "pdb", "_frozen_importlib"}
+_ASIDES = frozenset({"absl", "logging", "loguru", "rich", "structlog", "tqdm", "warnings"})
+_ASIDES |= {"bdb", "importlib", "ipykernel", "IPython", "pdb", "_frozen_importlib"}
 _METHODS = ("__getattribute__", "__setattr__", "__delattr__")
 _START = threading.Thread.start.__code__
 _SEED = random.Random.seed.__code__
@@ -30,6 +36,15 @@ _ENTROPY = [
     uuid.uuid4,
 ]
 _ENTROPY_CODE = frozenset(id(function.__code__) for function in _ENTROPY)
+_IMPORT = _dlpack.from_dlpack.__code__
+# These raise no audit event. True for those that ask more of a path than whether it exists.
+_PATH_QUERIES = {
+    id(function.__code__): function.__name__.startswith("get")
+    for function in (
+        *(Path.exists, Path.is_file, Path.is_dir),
+        *(os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime),
+    )
+}
 
 
 class Listener(Protocol):
@@ -47,6 +62,8 @@ class Listener(Protocol):
     def note_copies(self, copies: Sequence[Any], originals: Sequence[Any]) -> None: ...
     def read_parts(self, value: Any, names: Iterable[str]) -> None: ...
     def depend_on(self, value: Any, name: str) -> None: ...
+    def note_file(self, path: Any, is_read: bool) -> None: ...
+    def note_import(self, array: Any) -> None: ...
 
 
 class _Thread(threading.local):
@@ -99,6 +116,17 @@ def untraced(function: Callable[..., Any], *args: Any) -> Any:
         sys.settrace(tracer)
 
 
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    for watch in watches() if event in _files.EVENTS else ():
+        unwatched(watch.note_file, _files.path_read(event, args), True)
+
+
+@cache
+def listen_for_files() -> None:
+    """An audit hook cannot be removed, and slows even `id`. So it waits until it may be needed."""
+    sys.addaudithook(_audit)
+
+
 class _Tracer:
     """Python's tracing hook, or if a debugger has that the profiling hook, which sees no lines."""
 
@@ -124,8 +152,6 @@ class _Tracer:
         package = str(scope.get("__name__")).partition(".")[0]
         if package in _ASIDES:
             self._thread["aside"], frame.f_trace_lines = frame, False
-            for watch in self._active:
-                watch.sources.prints |= package in _LOGGERS
             return self.on_event
         if id(code) in _ENTROPY_CODE or code is _SEED:
             for watch in self._active if frame.f_locals.get("a") is None else ():
@@ -134,6 +160,14 @@ class _Tracer:
         if code is _START:
             for watch in self._active:
                 watch.sources.note_thread()
+            return None
+        if code is _IMPORT or id(code) in _PATH_QUERIES:
+            first = frame.f_locals[code.co_varnames[0]]
+            for watch in self._active:
+                if code is _IMPORT:
+                    unwatched(watch.note_import, first)
+                else:
+                    unwatched(watch.note_file, first, _PATH_QUERIES[id(code)])
             return None
         is_users = not is_library(package)
         for watch in self._active:

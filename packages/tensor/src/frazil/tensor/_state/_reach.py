@@ -15,7 +15,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, MappingView
 from contextlib import suppress
 from contextvars import ContextVar
+from enum import Enum
 from functools import cache, partial
+from mmap import mmap
 from operator import methodcaller
 from types import (
     BuiltinMethodType,
@@ -43,8 +45,9 @@ from ._objects import (
     items_of,
     own_dict,
 )
-from ._record import APPENDS, Edge, Node, contents, fetch_attribute
+from ._record import APPENDS, Edge, Node, contents, fetch_attribute, is_foreign
 from ._sources import Sources
+from ._turns import await_writes
 
 _ARRAY_LAYOUT = frozenset(("attribute", name) for name in ("shape", "ndim", "size", "dtype"))
 _PARTS = {MethodType: ("__func__", "__self__"), partial: ("func", "args", "keywords")}
@@ -53,6 +56,8 @@ _HOOKED = ("__getattribute__", "__setattr__", "__delattr__")
 _SMALL_ARRAY = (
     2**16
 )  # Without jit, a larger one would be copied at every call, just to see a write.
+# A user's subclass of one of these is opaque, but for its attributes.
+_VALUES = (Enum, int, float, complex, str, bytes, np.ndarray, BaseException)
 _CURRENT_VALUE = methodcaller("get", MISSING)
 
 
@@ -72,8 +77,11 @@ def _modules_named(line: Line, scope: dict[str, Any]) -> set[str]:
 
 def _is_writable(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        return value.flags.writeable or _is_writable(value.base)
-    return isinstance(value, bytearray | array)
+        base = value.base
+        # A read-only array may be on the memory of a file, or of another library.
+        is_borrowed = not isinstance(base, np.ndarray | bytes | None)
+        return value.flags.writeable or is_borrowed or _is_writable(base)
+    return isinstance(value, bytearray | array | memoryview | mmap)
 
 
 def held_by_cache(function: Any) -> list[Any]:
@@ -149,7 +157,15 @@ class Reach:
         self._named[name].append(node)
         self._pending += [(node, use) for use in self._uses[name]]
         if node.kind is None:
-            self.sources.note_name(node.value, node.label)
+            self.sources.note_name(node.value, node.label, name)
+            # PyTorch's count of writes misses those through `.data` and through shared memory.
+            if self.is_jit and is_foreign(node.value) and getattr(node.value, "is_cpu", False):
+                self._read_foreign(node)
+
+    def _read_foreign(self, node: Node) -> None:
+        # An array that DLPack refuses, such as a sparse one, has no memory to share.
+        with suppress(BufferError, RuntimeError, TypeError):
+            node.contents = node.contents or contents(node.value)
 
     def _follow_class_attribute(self, node: Node, attribute: str, name: str | None) -> None:
         member = class_attribute(node.value, attribute)
@@ -165,6 +181,7 @@ class Reach:
         if id(value) in self.nodes:
             return self.nodes[id(value)]
         self.nodes[id(value)] = node = Node(value, label)
+        await_writes(value)
         if node.kind in CONTAINERS:
             node.items = items_of(value, node.kind)
             node.entries = dict(node.kind.items(value)) if node.kind in DICTS else {}
@@ -195,6 +212,10 @@ class Reach:
         if is_library(cls.__module__):
             return
         self._follow(node)
+        # A member can be had by its value or in a loop, without its name.
+        for member in cls if issubclass(cls, Enum) else ():
+            if type(member.value) not in ATOMS or any(key[-1] != "_" for key in vars(member)):
+                self._root(member, str(member))
         if not is_library(type(cls).__module__):
             self._root(type(cls), type(cls).__name__)
         # Operators, properties and super() call methods without touching an attribute.
@@ -222,6 +243,10 @@ class Reach:
             held = [value()]
         elif isinstance(value, CACHED_FUNCTION):
             held = held_by_cache(value)
+        elif isinstance(value, _VALUES) and not is_library(type(value).__module__):
+            held = [type(value)]
+            if own_dict(value) is not None:
+                self._follow(self._own_dict(node))
         for x in held:
             self._follow(self._root(x, node.label))
 

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._array._creation import to_numpy
+from .._array._dlpack import from_dlpack
+from .._native import Tensor
 from ._bytecode import Use
 from ._objects import (
     ATOMS,
@@ -26,14 +29,27 @@ Edge = tuple[str, Any]
 APPENDS = frozenset({("attribute", "append"), ("attribute", "extend")})
 
 
+def is_foreign(value: Any) -> bool:
+    """Whether it is an array that can be written, of a library other than NumPy and this one."""
+    cls = type(value)
+    is_writable = hasattr(cls, "__dlpack__") and hasattr(cls, "__iadd__")
+    return is_writable and not issubclass(cls, np.ndarray | Tensor)
+
+
+def _on_host(array: Any) -> Any:
+    if type(array) is np.ndarray or not is_foreign(array):
+        return np.asarray(array)
+    return to_numpy(from_dlpack(array.detach() if getattr(array, "requires_grad", 0) else array))
+
+
 def contents(array: Any) -> tuple[Any, ...]:
-    """Of anything with a buffer."""
-    array = np.asarray(array)
+    """Of anything with a buffer, or that `is_foreign`."""
+    array = _on_host(array)
     return array.shape, array.dtype, array.tobytes()
 
 
 def has_contents(expected: tuple[Any, ...], array: Any) -> bool:
-    array = np.asarray(array)
+    array = _on_host(array)
     if (array.shape, array.dtype) != expected[:2]:
         return False
     # `startswith` compares with the array's memory where it lies.

@@ -14,6 +14,7 @@ from . import _hooks
 from ._objects import attributes_of, fill, find, holds, items_of, kind_of, own_dict, set_attributes
 from ._structure import Describer, build
 from ._tree import TreeDef, parent_types, tree_flatten, tree_unflatten
+from ._tree_copy import TreeCopy
 from ._variables import STATE, Stateful, holds_state, stand_ins
 
 _R = TypeVar("_R")
@@ -91,8 +92,13 @@ class StandIns(Describer):
         self._tree = tree_unflatten(
             structure, [next(modules if is_stateful(x) else others) for x in outer]
         )
+        self._containers, self._outer = TreeCopy(tree, self._tree), (structure, outer)
         for watch in _hooks.watches():
             watch.note_copies(self._copies, self.objects)
+
+    def original(self) -> Any:
+        """The tree with its modules as they are now, and its containers as they were."""
+        return tree_unflatten(*self._outer)
 
     def _copy(self, modules: list[Any]) -> list[Any]:
         described = list(map(self.describe, modules))
@@ -145,6 +151,7 @@ class StandIns(Describer):
 
     def _write_back(self) -> bool:
         """Also what did not go through `setattr`, and with no stand-in left in any new value."""
+        self._containers.write_back(lambda x, more: _restored(x, self._originals | more))
         containers = [x for x in self._shared if type(x) in (list, dict)]
         changed = bool(containers) or not self._is_copied
         for container in filter(holds_state, containers):
@@ -186,7 +193,7 @@ def _are_same(first: _Contents, second: _Contents) -> bool:
 
 def _restored(value: Any, originals: dict[int, Any]) -> Any:
     """A value that may refer to the copies, as one that refers to the originals."""
-    if not holds(value, STATE):
+    if id(value) in originals or not holds(value, STATE):
         return originals.get(id(value), value)
     return build(_Restorer(originals).describe(value), originals.__getitem__, [])
 

@@ -91,6 +91,12 @@ def _node(cls: type) -> tuple[_Flatten, _Unflatten] | None:
     return node
 
 
+def children_of(value: Any) -> list[Any] | None:
+    """None for a leaf."""
+    node = _node(type(value))
+    return None if node is None else list(node[0](value)[0])
+
+
 class TreeDef:
     """The structure of a pytree. Hashable, and equal for trees that differ only in their leaves."""
 

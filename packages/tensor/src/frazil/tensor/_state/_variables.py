@@ -130,27 +130,31 @@ def holds_state(value: Any, depth: Literal["parts", "globals"] = "parts") -> boo
 
 
 class _Copier(Describer):
-    """Makes a function, or a read-only view of a mapping, anew around deep copies of its layers."""
+    """Makes a function, or a read-only view of a mapping, anew around deep copies of its state."""
 
-    def __init__(self, memo: dict[int, Any]) -> None:
+    def __init__(self, memo: dict[int, Any], state: Any) -> None:
         super().__init__()
-        self._memo = memo
+        self._memo, self._state = memo, state
 
     def special(self, value: Any) -> tuple[Any, ...] | None:
-        if not holds(value, STATE):
+        seen: dict[int, Any] = {}
+        found = find(value, self._state, plain_tensors=True, seen=seen)
+        if next(found, None) is None and self._memo.keys().isdisjoint(seen):
             return "shared", value
-        is_part = type(value) in (*SHARED_BY_DEEPCOPY, CellType, tuple, dict)
-        return None if is_part else ("leaf", value)
+        is_part = kind_of(type(value)) in (*SHARED_BY_DEEPCOPY, CellType, partial)
+        return None if is_part or type(value) in (tuple, dict) else ("leaf", value)
 
-    def copy(self, function: Any) -> Any:
-        return build(self.describe(function), lambda x: copy.deepcopy(x, self._memo), [])
+
+def copy_of_function(function: Any, memo: dict[int, Any], state: Any = STATE) -> Any:
+    """With copies of all that leads to instances of `state`, or to what `memo` has copied."""
+    return build(_Copier(memo, state).describe(function), lambda x: copy.deepcopy(x, memo), [])
 
 
 def _with_own_functions(value: Any, memo: dict[int, Any]) -> Any:
     """`value` with a copy of each such function that it is, or holds in lists, tuples and dicts."""
     cls = type(value)
     if cls in SHARED_BY_DEEPCOPY and holds(value, STATE):
-        new = _Copier(memo).copy(value)
+        new = copy_of_function(value, memo)
         return memo.setdefault(id(new), new)
     if cls not in (list, tuple, dict):
         return value

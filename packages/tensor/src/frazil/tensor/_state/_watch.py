@@ -1,5 +1,6 @@
 """Runs a function, and records what it reads from and writes to the Python objects around it."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CodeType
 from typing import Any
@@ -8,6 +9,7 @@ from .._native import Tensor
 from . import _hooks
 from ._appends import Appends
 from ._bytecode import Code, analyse
+from ._files import OPENERS, File
 from ._objects import (
     ATOMS,
     CACHED_FUNCTION,
@@ -19,10 +21,11 @@ from ._objects import (
     slots_of,
 )
 from ._reach import Reach, class_attribute, held_by_cache
-from ._record import Node, Write, has_contents, writes_to
-from ._sources import is_stream
+from ._record import Node, Write, has_contents, is_foreign, writes_to
+from ._sources import SWITCHES, is_stream
 
 _RAW_ACCESS = ("__getattribute__", "__setattr__", "__delattr__")
+_SWITCH_NAMES = frozenset(name for names, _ in SWITCHES.values() for name in names)
 
 
 def _has_own_hooks(cls: type) -> bool:
@@ -35,7 +38,9 @@ class Watch(Reach):
     def __init__(self, is_jit: bool = False, is_exact: bool = True) -> None:
         super().__init__(is_jit, is_exact)
         self.is_reusable = True
+        self.volatile = ""  # A file that may change unseen, which is why it is not reusable.
         self.given: list[Node] = []
+        self._files: dict[tuple[str, bool], File] = {}
         self.kept: dict[Hashable, Any] = {}  # These last until the end, where `close` may refuse.
         self._users_code: dict[int, tuple[CodeType, Code]] = {}
         self._lines: set[tuple[int, int, int | None]] = set()
@@ -80,7 +85,12 @@ class Watch(Reach):
             self.sources.forget_streams()
 
     def _check(self, op: str) -> None:
-        self.sources.check(op, self.is_jit)
+        self.sources.check(op, self.is_jit, (code for code, _ in self._users_code.values()))
+        for file in self._files.values():
+            if file.is_told_by_stamp():
+                self.depend_on(file, "stamp", f"the file {file.path}")
+            else:
+                self.is_reusable, self.volatile = False, f"the file {file.path}"
         for kept in self.kept.values():
             kept.close()
         for node in self.nodes.values():
@@ -124,17 +134,29 @@ class Watch(Reach):
         if node := self.nodes.get(id(self._original(value))):
             _hooks.unwatched(self._read_parts, node, names)
 
-    def depend_on(self, value: Any, name: str) -> None:
+    def depend_on(self, value: Any, name: str, label: str = "") -> None:
         """For a property of an Opaque object."""
         node = self._root(value, type(value).__name__)
-        self._edge(node, ("attribute", name), getattr(value, name), name)
+        self._edge(node, ("attribute", name), getattr(value, name), label or name)
 
     # What the hooks report.
+
+    def note_file(self, path: Any, is_read: bool) -> None:
+        is_path = self.is_jit and isinstance(path, str | bytes | os.PathLike)
+        if is_path and (key := (os.fsdecode(path), is_read)) not in self._files:
+            self._files[key] = File(*key)
+
+    def note_import(self, array: Any) -> None:
+        """Another library's array is becoming a tensor, which the trace takes for a constant."""
+        if self.is_jit and is_foreign(array):
+            self._read_foreign(self._root(array, f"of {type(array).__module__}"))
 
     def enter(self, code: CodeType, scope: dict[str, Any]) -> None:
         if id(code) not in self._ran:
             if not is_library(scope.get("__name__")):
                 self._users_code[id(code)] = code, analyse(code)
+            if self.is_jit and not OPENERS.isdisjoint(code.co_names):
+                _hooks.listen_for_files()
             self._note_run(code)
             self._work()
 
@@ -156,12 +178,20 @@ class Watch(Reach):
                 self._work()
                 if not line.words.isdisjoint(("append", "extend")):
                     self._appends.start()
+                if self.is_jit and not line.words.isdisjoint(_SWITCH_NAMES):
+                    for cls in SWITCHES.keys() - self._hooked:
+                        _hooks.hook(cls)
+                        self._hooked.append(cls)
+                if self.is_jit and id(open) in self.nodes:
+                    _hooks.listen_for_files()
             self.sources.note_line(line)
 
     def touch(self, value: Any, name: str, reader: CodeType | None) -> None:
         """An attribute is about to be read by this code, or else set or deleted."""
         if pair := self._originals.get(id(value)):
             value = pair[1]
+        if name in _SWITCH_NAMES and self.is_jit:
+            _hooks.unwatched(self._read_switch, value, name)
         code = self._users_code.get(id(reader))
         # Whether the bytecode tells what becomes of it. None is a write.
         by_name = None if reader is None else code is not None and name in code[1].attributes
@@ -169,6 +199,12 @@ class Watch(Reach):
         if key not in self._touched:
             self._touched.add(key)
             _hooks.unwatched(self._touch, value, name, by_name)
+
+    def _read_switch(self, value: Any, name: str) -> None:
+        for cls, (names, read) in SWITCHES.items():
+            if name in names and issubclass(type(value), cls):
+                label = f"{cls.__name__}.{name}"
+                self._edge(self._root(value, label), ("call", read), read(value), label)
 
     def _original(self, value: Any) -> Any:
         return self._originals[id(value)][1] if id(value) in self._originals else value
@@ -190,6 +226,8 @@ class Watch(Reach):
 
     def _touch(self, value: Any, name: str, by_name: bool | None) -> None:
         cls, own = type(value), own_dict(value)
+        if issubclass(cls, (*SWITCHES,)) and not kind_of(cls):
+            return
         default = self._default(cls, name)
         if not self.is_exact and by_name is False and type((own or {}).get(name, self)) in ATOMS:
             return

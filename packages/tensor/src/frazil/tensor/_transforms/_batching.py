@@ -17,7 +17,9 @@ from .._state._tree import (
     tree_map,
     tree_unflatten,
 )
-from ._leaves import NUMBERS, as_tensor, is_array, named_after
+from .._state._tree_copy import Change, TreeCopy
+from ._leaves import NUMBERS, Tensors, as_tensor, is_array
+from ._transformed import named_after
 
 
 def _axis(name: str, axis: Any, ndim: int) -> int:
@@ -83,6 +85,22 @@ def _with_leaves(tree: Any, treedef: TreeDef, old: list[Any], new: list[Any]) ->
     return tree_map(choose, tree, rebuilt, is_leaf=is_stateful), bool(copied)
 
 
+def _rebound(
+    change: Change, x: Tensor, batch: Tensor | None, axes: dict[int, int], size: int
+) -> Any:
+    """A tensor that the function has put in an argument gets the axis of what was there."""
+    old = tree_leaves(change.old)
+    axis = next((axes[id(leaf)] for leaf in old if id(leaf) in axes), None if old else 0)
+    if batch is None and (axis is None or not old):
+        return x
+    if axis is None:
+        raise ValueError(
+            f"vmap: the function puts a different value for each element in the entry "
+            f"{change.key!r} of an argument that is not mapped; return the value, or map that too"
+        )
+    return _result(x, batch, min(axis, x.ndim), size, x)
+
+
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """Makes a function that maps `fun` over an axis, as one batched computation.
 
@@ -124,24 +142,27 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
         rows = _native.iota((size,), batches[0].device)
 
-        def trace(session: Session) -> tuple[Any, list[Tensor], list[Tensor]]:
+        def trace(session: Session) -> tuple[Any, list[Tensor], list[Tensor], list[Change]]:
             variables = [session.element(batch) for batch in (*batches, rows)]
             for (i, x, _), variable in zip(mapped, variables, strict=False):
                 leaves[i] = handle_like(x, variable)
             (elements, keywords), has_copies = _with_leaves(
                 (args, kwargs), inputs, originals, leaves
             )
+            copy = TreeCopy((args, kwargs), (elements, keywords))
             with _random.in_rows(variables[-1], size):
                 value = call_once(
                     "vmap", fun, elements, keywords, is_body=False, has_copies=has_copies
                 )
-            return value, variables, [leaves[i] for i, _, _ in mapped]
+            return value, variables, [leaves[i] for i, _, _ in mapped], list(copy.changes())
 
-        value, variables, handles = _native.in_session(trace)
+        value, variables, handles, changes = _native.in_session(trace)
         results, outputs = tree_flatten(value)
         tensors = [Tensor(y) for y in results if isinstance(y, Tensor)]
         unread = [handle._has_unread_write for handle in handles]
-        found = iter(_native.vectorize(variables, tensors + handles, [*batches, rows]))
+        stored = [Tensors(change.new, is_stateful) for change in changes]
+        tensors += handles + [x for new in stored for x in new.values]
+        found = iter(_native.vectorize(variables, tensors, [*batches, rows]))
         result_axes = broadcast_prefix("vmap: out_axes and the result", out_axes, value)
         results = [
             _result(y, next(found) if isinstance(y, Tensor) else None, axis, size, batches[0])
@@ -152,6 +173,14 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             if not _native.same_value(handles[i], variables[i]):
                 write = x._write if unread[i] else x._assign
                 write(_result(handles[i], batch, axis, size, x))
+        if changes:
+            places = {id(x): axis for x, (_, _, axis) in zip(handles, mapped, strict=True)}
+            values = [
+                new.replaced([_rebound(change, x, next(found), places, size) for x in new.values])
+                for change, new in zip(changes, stored, strict=True)
+            ]
+            for change, x in zip(changes, values, strict=True):
+                change.apply(x)
         return tree_unflatten(outputs, results)
 
     return transformed

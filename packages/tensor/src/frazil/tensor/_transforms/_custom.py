@@ -12,7 +12,8 @@ from .._array._reading import as_rule
 from .._native import Session, Tensor
 from .._state._stand_ins import StandIns, handle_like, write_back
 from .._state._tree import flatten_up_to, tree_flatten, tree_unflatten
-from ._leaves import Tensors, as_tensor, matching, named_after
+from ._leaves import Tensors, as_tensor, matching
+from ._transformed import named_after
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 from operator import is_
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _native
 from .._docs import shared_docs
@@ -14,8 +14,10 @@ from .._state._hooks import only_tensors
 from .._state._stand_ins import StandIns, handle_like, write_back
 from .._state._tree import TreeDef, child_sizes, flatten_up_to, tree_flatten, tree_unflatten
 from .._state._variables import constants
-from ._leaves import as_tensor, describe, matching, named_after
+from ._leaves import Tensors, as_tensor, describe, matching
+from ._transformed import named_after
 
+_R = TypeVar("_R")
 Argnums = int | Sequence[int]
 
 derivative_docs = shared_docs("""
@@ -50,7 +52,7 @@ class Call:
         self._op, primals = op, tuple(primals)
         with only_tensors():
             leaves, self.inputs = tree_flatten(primals)
-        self._arguments, self._leaves = primals, leaves
+        self._leaves = leaves
         self.primals = [as_tensor(op, "an argument", leaf) for leaf in leaves]
         # A Parameter is one variable wherever it occurs. Any other tensor is one at each place.
         first: dict[int, int] = {}
@@ -108,7 +110,7 @@ class Call:
             )
         for primal, handle, variable in pairs.values():
             write_back(primal, handle, variable)
-        self._has_changed = given.may_have_changed
+        self._changed = given.original() if given.may_have_changed else None
 
     def like_inputs(self, derivatives: Sequence[Tensor]) -> Any:
         """With the structure that the arguments have now, should the function have changed it."""
@@ -116,10 +118,10 @@ class Call:
         for i, (x, derivative) in enumerate(zip(self.primals, derivatives, strict=True)):
             place = self.places[i]
             handles.append(handle_like(x, derivative) if place == i else handles[place])
-        if not self._has_changed:
+        if self._changed is None:
             return tree_unflatten(self.inputs, handles)
         with only_tensors():
-            leaves, inputs = tree_flatten(self._arguments)
+            leaves, inputs = tree_flatten(self._changed)
         if len(leaves) == len(self._leaves) and all(map(is_, leaves, self._leaves)):
             return tree_unflatten(inputs, handles)
         known: defaultdict[int, list[Tensor]] = defaultdict(list)
@@ -138,6 +140,11 @@ class Call:
                 else handle_like(leaf, _native.absent_like(leaf))
             )
         return tree_unflatten(inputs, found)
+
+
+def as_step(work: Callable[[Session], _R]) -> _R:
+    """`in_session`, after which a bad index leaves state such as running statistics as it was."""
+    return _native.as_step(lambda: _native.in_session(work), lambda result: Tensors(result).values)
 
 
 def partial(
@@ -205,7 +212,7 @@ def _value_and_grad(
             grads = call.like_inputs(_native.pull_back(call.variables, [y], [one]))
             return y, call.aux, grads[0] if isinstance(argnums, int) else grads
 
-        return _native.in_session(differentiate)
+        return as_step(differentiate)
 
     return transformed
 
@@ -301,7 +308,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
         return call.value, pullback, *call.aux
 
-    return _native.in_session(linearize)
+    return as_step(linearize)
 
 
 @derivative_docs
@@ -338,8 +345,8 @@ def jvp(
     given = [Tensor(t) for t in given]  # The function might assign to one.
 
     def differentiate(session: Session) -> tuple[Any, ...]:
-        call = Call("jvp", session, fun, tree_unflatten(treedef, values), has_aux)
+        call = Call("jvp", session, fun, primals, has_aux)
         found = _native.push_forward(call.variables, call.results, given)
         return call.value, tree_unflatten(call.outputs, found), *call.aux
 
-    return _native.in_session(differentiate)
+    return as_step(differentiate)

@@ -7,8 +7,9 @@ from .. import _native
 from .._docs import shared_docs
 from .._native import Session, Tensor
 from .._state._tree import tree_unflatten
-from ._derivatives import Argnums, Call, derivative_docs, partial
-from ._leaves import describe, named_after
+from ._derivatives import Argnums, Call, as_step, derivative_docs, partial
+from ._leaves import describe
+from ._transformed import named_after
 
 _docs = shared_docs("""
     Args:
@@ -96,7 +97,7 @@ def _jacobian(
             jacobian = tree_unflatten(call.outputs, rows)
             return (jacobian, *call.aux) if has_aux else jacobian
 
-        return _native.in_session(differentiate)
+        return as_step(differentiate)
 
     return transformed
 

@@ -1,20 +1,23 @@
 """jit: trace once for each kind of call, then run the plan with no Python."""
 
 from collections.abc import Callable, Iterable
+from functools import update_wrapper
 from inspect import signature
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from .. import _native
-from .._array import _autocast
+from .._array._autocast import current as current_autocast
 from .._docs import shared_docs
+from .._native import first_match, is_tracing
 from .._state._objects import MISSING
+from .._state._turns import writing
 from ._converted import Converted
 from ._graph import Graph
-from ._jit_cache import Cache, Trace, writing_lock
-from ._leaves import named_after
+from ._jit_cache import Cache, Trace
 from ._listing import planned_graph, traced_graph
 from ._profile import KernelTime, Profile
 from ._rewrites import Rewrite, with_rewrites
+from ._transformed import Transformed, require_function
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -91,6 +94,60 @@ def _passes(names: str | Iterable[str]) -> list[int]:
     return [known.index(name) for name in names]
 
 
+def _call(fun: Callable[..., Any], cache: Cache, /, *args: Any, **kwargs: Any) -> Any:
+    if is_tracing():
+        return fun(*args, **kwargs)
+    if found := first_match(cache.traces, args, kwargs, (fun, current_autocast())):
+        trace, values = found
+        if trace.place is not None:
+            if trace.compiled(values):
+                return values[trace.place]
+        elif (result := _run(fun, trace, values, args, kwargs)) is not MISSING:
+            return result
+    given, result = Converted(args, kwargs, cache.static), MISSING
+    while result is MISSING:
+        trace, values = cache.find(fun, given.args, given.kwargs)
+        arrays = given.written_arrays(values, trace.written)
+        result = _run(fun, trace, values, given.args, given.kwargs)
+    given.write_back(arrays, trace.has_writes)
+    return result
+
+
+def _run(fun: Any, trace: Trace, values: list[Any], args: Any, kwargs: Any) -> Any:
+    if not trace.has_writes:
+        return trace.run(values)
+    return writing(values, _match_and_run, fun, trace, args, kwargs)
+
+
+def _match_and_run(fun: Any, trace: Trace, args: Any, kwargs: Any) -> Any:
+    """Another thread may have replaced what was matched before this one had its turn."""
+    found = first_match((trace,), args, kwargs, (fun, current_autocast()))
+    return trace.run(found[1]) if found else MISSING
+
+
+class _Jitted(Transformed):
+    """Its `args` are the function and its cache. `Jitted` describes the methods."""
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, list[Any]]:
+        fun, cache = cast(tuple[Any, Cache], self.args)
+        given = Converted(args, kwargs, cache.static)
+        return cache.find(fun, given.args, given.kwargs)
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return traced_graph(self.args[0], args, kwargs)
+
+    def kernels(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return planned_graph(self.args[0], self._find(args, kwargs)[0].compiled.plan())
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        if is_tracing():
+            raise RuntimeError(
+                "profile: called inside a transform, where nothing runs; call it outside"
+            )
+        trace, values = self._find(args, kwargs)
+        return Profile(KernelTime(*row) for row in trace.compiled.profile(values))
+
+
 def jit(
     fun: Callable[_P, _R],
     *,
@@ -134,59 +191,7 @@ def jit(
         tracing
         >>> y = softplus(ft.ones(3))
     """
-    rename = named_after(fun, "jit")
-    static = _static_arguments(fun, static_argnums, static_argnames)
-    fun = with_rewrites(fun, rewrites)
-    cache = Cache(_passes(disable))
-
-    def run_writing(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with writing_lock:
-            found = _native.first_match((trace,), args, kwargs, (fun, _autocast.current()))
-            return trace.run(found[1]) if found else MISSING
-
-    def slow_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given, result = Converted(args, kwargs, static), MISSING
-        while result is MISSING:
-            trace, values = cache.find(fun, given.args, given.kwargs)
-            arrays = given.written_arrays(values, trace.written)
-            result = (
-                run_writing(trace, given.args, given.kwargs)
-                if trace.has_writes
-                else trace.run(values)
-            )
-        given.write_back(arrays, trace.has_writes)
-        return result
-
-    @rename
-    def transformed(*args: Any, **kwargs: Any) -> Any:
-        if _native.is_tracing():
-            return fun(*args, **kwargs)
-        if found := _native.first_match(cache.traces, args, kwargs, (fun, _autocast.current())):
-            trace, values = found
-            if trace.place is not None:
-                if trace.compiled(values):
-                    return values[trace.place]
-            else:
-                result = run_writing(trace, args, kwargs) if trace.has_writes else trace.run(values)
-                if result is not MISSING:
-                    return result
-        return slow_call(args, kwargs)
-
-    def find(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, list[Any]]:
-        given = Converted(args, kwargs, static)
-        return cache.find(fun, given.args, given.kwargs)
-
-    def profile(*args: Any, **kwargs: Any) -> Profile:
-        if _native.is_tracing():
-            raise RuntimeError(
-                "profile: called inside a transform, where nothing runs; call it outside"
-            )
-        trace, values = find(args, kwargs)
-        return Profile(KernelTime(*row) for row in trace.compiled.profile(values))
-
-    vars(transformed).update(
-        graph=lambda *a, **k: traced_graph(fun, a, k),
-        kernels=lambda *a, **k: planned_graph(fun, find(a, k)[0].compiled.plan()),
-        profile=profile,
-    )
-    return cast(Jitted[_P, _R], transformed)
+    require_function("jit", fun)
+    cache = Cache(_passes(disable), _static_arguments(fun, static_argnums, static_argnames))
+    jitted = _Jitted(_call, with_rewrites(fun, rewrites), cache)
+    return cast(Jitted[_P, _R], update_wrapper(jitted, fun, updated=()))

@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import _native
 from .._array import _autocast
-from .._locks import fork_safe_lock
 from .._native import Tensor
+from .._state import _turns
 from .._state._effects import Effects
 from .._state._objects import MISSING, Opaque
 from .._state._pattern import Steps
@@ -24,10 +24,6 @@ _MAX_TRACES = 256
 _MAX_TRACES_WITH_ARRAYS = 8
 # After this many traces in a row that served one call each, the cause is named.
 _MAX_RETRACES = 16
-_MAX_WAIT_SECONDS = 120
-# For calls that write to Python objects, so that none reads what another is about to replace.
-# Tracing holds it too: it writes to them, and then puts back what it found.
-writing_lock = fork_safe_lock()
 
 
 class Trace(_native.Pattern):
@@ -41,6 +37,7 @@ class Trace(_native.Pattern):
         disabled: list[int],
     ) -> None:
         watch = Watch(is_jit=True)
+        _turns.begin_trace(watch.nodes)
         writes: list[Write] = []
 
         def trace() -> list[Tensor]:
@@ -72,6 +69,7 @@ class Trace(_native.Pattern):
         self.place = None if writes else self._effects.place
         self.has_writes, self.holds_arrays = bool(writes), steps.holds_arrays
         self.is_reusable, self.labels, self.first_match = watch.is_reusable, steps.labels, 0
+        self.volatile = watch.volatile
 
     def run(self, values: list[Any]) -> Any:
         """The result, or MISSING if another thread has just changed an input's shape."""
@@ -93,10 +91,13 @@ class Trace(_native.Pattern):
 class Cache(Opaque):
     """The function is part of each pattern, since deep copies of it share the cache."""
 
-    def __init__(self, disabled: list[int]) -> None:
-        self._disabled = disabled
+    def __init__(self, disabled: list[int], static: set[int | str]) -> None:
+        self._disabled, self.static = disabled, static
         self.traces: tuple[Trace, ...] = ()
-        self._retraces = 0
+        self._retraces, self._volatile = 0, ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self._disabled, self.static)
 
     def find(
         self, fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -104,15 +105,8 @@ class Cache(Opaque):
         """A trace that fits the call, made now if need be, and the values that it runs on."""
         if found := _native.first_match(self.traces, args, kwargs, (fun, _autocast.current())):
             return found
-        if not writing_lock.acquire(timeout=_MAX_WAIT_SECONDS):
-            raise RuntimeError(
-                f"jit: waited {_MAX_WAIT_SECONDS} s for another thread, since one function is "
-                "traced at a time; a jitted function must not wait for a thread that uses jit"
-            )
-        try:
+        with _turns.alone():
             return self._find_alone(fun, args, kwargs)
-        finally:
-            writing_lock.release()
 
     def _find_alone(
         self, fun: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -124,7 +118,7 @@ class Cache(Opaque):
         for _ in range(3):
             trace = Trace(fun, args, kwargs, self._disabled)
             if found := _native.first_match((trace,), args, kwargs, context):
-                trace.first_match = trace.last_match
+                trace.first_match, self._volatile = trace.last_match, trace.volatile
                 if trace.is_reusable:
                     self._keep(trace)
                 return found
@@ -138,13 +132,14 @@ class Cache(Opaque):
         # A call that writes to Python objects matches twice.
         served_once = newest is not None and newest.last_match <= newest.first_match + 1
         cause = newest.labels.get(newest.last_failure) if newest and served_once else None
+        cause = cause or self._volatile
         self._retraces = self._retraces + 1 if cause else 0
         if self._retraces == _MAX_RETRACES:
             warnings.warn(
                 f"jit: {getattr(fun, '__name__', type(fun).__name__)} is compiled anew at every "
                 f"call, because {cause} keeps changing; keep that in a tensor of a fixed shape",
                 RuntimeWarning,
-                stacklevel=6,
+                stacklevel=5,
             )
 
     def _keep(self, trace: Trace) -> None:

@@ -1,8 +1,7 @@
 """Helpers that the transforms share to pick out, convert and check the tensors in pytrees."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import update_wrapper
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +11,7 @@ from .._native import Tensor
 from .._state._stand_ins import handle_like as handle_like
 from .._state._tree import tree_flatten, tree_unflatten
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-
 NUMBERS = (bool, int, float, complex, np.generic)
-
-
-def named_after(function: Callable[..., Any], op: str) -> Callable[[_F], _F]:
-    """`functools.wraps`, without copying the attributes of a function that is a module."""
-    if not callable(function):
-        raise TypeError(f"{op}: expected a function, got {type(function).__name__}")
-
-    def rename(wrapper: _F) -> _F:
-        update_wrapper(wrapper, function, updated=())
-        return wrapper
-
-    return rename
 
 
 def is_array(leaf: Any) -> bool:
@@ -71,8 +56,8 @@ def matching(op: str, what: str, leaves: Iterable[Any], likes: Sequence[Tensor])
 class Tensors:
     """The tensors in a pytree, whose other leaves are carried along unchanged."""
 
-    def __init__(self, tree: Any) -> None:
-        leaves, self._treedef = tree_flatten(tree)
+    def __init__(self, tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> None:
+        leaves, self._treedef = tree_flatten(tree, is_leaf)
         self.values: list[Tensor] = [x for x in leaves if isinstance(x, Tensor)]
         self._others = [None if isinstance(x, Tensor) else x for x in leaves]
 

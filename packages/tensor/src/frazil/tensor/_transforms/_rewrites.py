@@ -8,7 +8,8 @@ from .. import _native
 from .._array._dtypes import float32
 from .._native import Device, Tensor
 from ._carry import home_of
-from ._leaves import Tensors, as_tensor, named_after
+from ._leaves import Tensors, as_tensor
+from ._transformed import named_after
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -1,0 +1,167 @@
+"""jit follows files, switches, enums and shared memory, and keeps no clock's value."""
+
+import datetime
+import enum
+import gzip
+import io
+import json
+import logging
+import os
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import frazil.tensor as ft
+
+MODULES = {m.__name__: m for m in (datetime, enum, gzip, io, json, logging, os, threading, time)}
+ONE = ft.ones(())
+
+
+def jitted(body, setup="", **names):
+    """The globals of a script, whose `f` is jitted and counts its traces."""
+    scope = {"__name__": "script", "ft": ft, "np": np, **MODULES, **names}
+    lines = "".join(f" {line}\n" for line in body.split("\n"))
+    exec(f"{setup}\n@ft.jit\ndef f(x):\n print('traced')\n{lines}", scope)
+    return scope
+
+
+FILES = {
+    "text": ("float(path.read_text())", Path.write_text),
+    "json": ("json.loads(Path(str(path)).read_bytes())", Path.write_text),
+    "numpy": ("np.loadtxt(path).item()", Path.write_text),
+    "descriptor": ("int(os.read(d := os.open(path, 0), 1)) + (os.close(d) or 0)", Path.write_text),
+    "size": ("os.path.getsize(path)", lambda path, n: path.write_text("." * int(n))),
+    "folder": ("len(os.listdir(path.parent))", lambda path, n: path.with_name(n).touch()),
+    "checkpoint": ("ft.load(path)['k']", lambda path, n: ft.save({"k": ONE * int(n)}, path)),
+}
+
+
+@pytest.mark.parametrize("case", FILES)
+@pytest.mark.parametrize("age", [0, 0.03], ids=["fresh", "older"])
+def test_a_file_is_read_again_when_it_changes(tmp_path, case, age):
+    read, write = FILES[case]
+    f = jitted(f"return x * ({read})", path=tmp_path / "k", Path=Path)["f"]
+    for n in (1, 2, 3):
+        write(tmp_path / "k", str(n))
+        time.sleep(age)
+        assert f(ONE) == n
+
+
+def test_a_file_that_appears_is_seen(tmp_path):
+    f = jitted("return x * (path.exists() + os.path.isfile(path))", path=tmp_path / "k")["f"]
+    assert f(ONE) == 0
+    (tmp_path / "k").touch()
+    assert f(ONE) == 2
+
+
+def test_imports_logs_and_files_at_rest_cause_no_new_trace(tmp_path, monkeypatch, capsys):
+    (tmp_path / "only_imported_here.py").write_text("K = 3")
+    monkeypatch.syspath_prepend(tmp_path)
+    body = """import only_imported_here
+with open(log, 'a') as file: file.write('line')
+return x * only_imported_here.K * len(old.read_bytes()[:2])"""
+    f = jitted(body, log=tmp_path / "log", old=Path(os.__file__))["f"]
+    assert [f(ONE) for _ in range(3)] == [6] * 3
+    assert (capsys.readouterr().out, (tmp_path / "log").read_text()) == ("traced\n", "line")
+
+
+def test_a_device_is_read_at_every_call():
+    f = jitted("with open('/dev/urandom', 'rb') as r: return ft.asarray(list(r.read(16)))")["f"]
+    with pytest.warns(RuntimeWarning, match="the file /dev/urandom keeps changing"):
+        assert len({tuple(f(ONE).tolist()) for _ in range(18)}) == 18
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_reading_a_file_that_is_open_is_refused(tmp_path, mode):
+    (tmp_path / "k").write_text("1\n2")
+    with open(tmp_path / "k", mode) as rows, pytest.raises(TypeError, match=r"file.* rows"):
+        jitted("return x * float(rows.readline())", rows=rows)["f"](ONE)
+
+
+LOG = "log = logging.getLogger('sources.child'); log.setLevel(0); log.parent.setLevel(30)"
+MODE = "class Mode(enum.Enum):\n A = 1\n B = [0]\n def get(self): return self.k\nMode.A.k = 0"
+CHANGES = [
+    (LOG, "log.isEnabledFor(10)", "log.setLevel(10)"),
+    (LOG, "log.level == 10", "log.setLevel(10)"),
+    (LOG, "logging.getLogger('sources.child').getEffectiveLevel() < 20", "log.parent.level = 10"),
+    (LOG, "logging.LoggerAdapter(log).isEnabledFor(10)", "log.setLevel(10)"),
+    ("stop = threading.Event()", "stop.is_set()", "stop.set()"),
+    (MODE, "Mode.A.k", "Mode.A.k = 1"),
+    (MODE, "Mode(1).get()", "Mode.A.k = 1"),
+    (MODE, "Mode['B'].value[0]", "Mode.B.value[0] = 1"),
+    ("class Name(str): pass\nname = Name(); name.k = 0", "name.k", "name.k = 1"),
+    ("a = np.zeros(()); t = ft.from_dlpack(a)", "t + 0", "a[...] = 1"),
+    ("a = np.zeros(())", "ft.from_dlpack(a) + 0", "a[...] = 1"),
+    ("t = ft.zeros(1) + 0; a = np.from_dlpack(t); b = np.ctypeslib.as_array(pointer(a), (1,))",
+     "float(a[0])", "b[0] = 1"),
+]  # fmt: skip
+
+
+def pointer(array):
+    return array.ctypes.data_as(np.ctypeslib.ctypes.POINTER(np.ctypeslib.ctypes.c_float))
+
+
+def assert_followed(capsys, setup, read, change, **names):
+    scope = jitted(f"return x * ({read})", setup, **names)
+    assert [scope["f"](ONE) for _ in range(2)] == [0, 0]
+    assert capsys.readouterr().out == "traced\n"
+    exec(change, scope)
+    assert scope["f"](ONE) == 1
+
+
+@pytest.mark.parametrize(("setup", "read", "change"), CHANGES)
+def test_a_change_is_seen(capsys, setup, read, change):
+    assert_followed(capsys, setup, read, change, pointer=pointer)
+
+
+@pytest.mark.parametrize("change", ["t.numpy()[0] = 1", "t.data.add_(1)"])
+@pytest.mark.parametrize(
+    "read", ["t.item()", "ft.from_dlpack(t)[0] + 0", "ft.asarray(layer.bias.detach())[0]"]
+)
+def test_a_write_that_pytorch_does_not_count_is_seen(capsys, read, change):
+    setup = "layer = torch.nn.Linear(1, 1); t = layer.bias.detach().zero_()"
+    assert_followed(capsys, setup, read, change, torch=pytest.importorskip("torch"))
+
+
+def test_a_write_to_an_export_reaches_no_other_tensor(device):
+    torch = pytest.importorskip("torch")
+    x = ft.asarray([1.0, 2.0], device=device)
+    others = x + 0, ft.asarray(x, copy=True), x[::-1][::-1], ft.jit(lambda x: x[:])(x)
+    torch.from_dlpack(x).fill_(7)
+    ft.synchronize(device)
+    assert (x.tolist(), [y.tolist() for y in others]) == ([7, 7], [[1, 2]] * 4)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "print(time.time())",
+        "start = time.perf_counter()\nprint(f'{time.perf_counter() - start:.1f} s', flush=True)",
+        "t = now()\nspent = round(now() - t, 2)\nlogging.getLogger().debug('%s', spent)",
+        "print(datetime.datetime.now().isoformat(), time.strftime('%H'))",
+    ],
+)
+def test_a_clock_may_be_printed(body):
+    assert jitted(f"{body}\nreturn x", now=time.time)["f"](ONE) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x * time.time()",
+        "t = time.time()\nprint(t)\nreturn x * t",
+        "t = time.time()\nu = t - 1\nreturn x if u > 0 else -x",
+        "x += time.time()",
+        "print(x.copy_(time.time()))",
+        "clock = time.time\nreturn x * clock()",
+        "return x * clocks[0]()",
+        "seen.append(time.process_time())",
+        "return x * datetime.date.today().day",
+    ],
+)
+def test_any_other_use_of_a_clock_is_refused(body):
+    with pytest.raises(TypeError, match="reads the clock"):
+        jitted(body, clocks=[time.time], seen=[])["f"](ft.ones(()))
