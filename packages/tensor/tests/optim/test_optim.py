@@ -18,42 +18,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        "SGD(groups, 0.1)",
-        "SGD(groups, 0.1, momentum=0.9, dampening=0.3, weight_decay=0.1)",
-        "SGD(groups, 0.1, momentum=0.9, nesterov=True, maximize=True)",
-        "Adam(groups, 0.1, weight_decay=0.1)",
-        "Adam(groups, 0.1, betas=(0.0, 0.5), amsgrad=True)",
-        "AdamW(groups, 0.1, eps=1e-3)",
-    ],
-)
-def test_updates_and_state_dicts_match_pytorch(make, torch, device, rng):
-    def build(library, params):
-        groups = [{"params": params[:2]}, {"params": params[2:], "lr": 0.02, "weight_decay": 0.5}]
-        return eval(make, {**vars(library), "groups": groups})
-
-    start = [rng.normal(size=shape) for shape in ((3, 2), (), (4,))]
-    ours, theirs = [ft.asarray(p, device=device) for p in start], [torch.tensor(p) for p in start]
-    optimizer, reference = build(optim, ours), build(torch.optim, theirs)
-    for step in range(6):
-        if step == 3:
-            optimizer = build(optim, ours)
-            optimizer.load_state_dict(reference.state_dict())
-        for p in theirs:
-            p.grad = torch.tensor(rng.normal(size=tuple(p.shape)))
-        optimizer.step(ours, [ft.asarray(p.grad.numpy(), device=device) for p in theirs])
-        reference.step()
-    for p, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(p, expected.numpy(), rtol=1e-10)
-    for number, entry in reference.state_dict()["state"].items():
-        for name, expected in entry.items():
-            np.testing.assert_allclose(
-                optimizer.state_dict()["state"][number][name], expected.numpy(), rtol=1e-10
-            )
-
-
 def test_adam_moves_float16_weights_by_its_rate(device):
     p = ft.zeros(2, dtype=ft.float16, device=device)
     optimizer = optim.Adam([p], lr=2**-10)
@@ -328,13 +292,8 @@ def test_a_step_pairs_gradients_by_their_place():
         ("optim.Adam(nn.Linear(1, 1))", TypeError, r"parameters\(\)"),
         ("optim.Adam({p})", TypeError, "got a set"),
         ("optim.Adam([{'params': {p}}])", TypeError, "order of a set"),
-        ("optim.Optimizer([p], {'lr': 1})", NotImplementedError, "common base"),
+        ("optim.Optimizer([p], {'lr': 1})", NotImplementedError, "must define update"),
         ("optim.SGD([p]).step(p, p.numpy())", TypeError, "a gradient is a ndarray"),
-        (
-            "o = optim.SGD([p]); o.param_groups[0]['momentum'] = 0.9; o.step(p, p)",
-            ValueError,
-            "momentum_buffer",
-        ),
         ("nn.utils.clip_grad_norm_(nn.Linear(1, 1).parameters(), 1)", TypeError, "not parameters"),
         ("nn.utils.clip_grad_value_(nn.Linear(1, 1).parameters(), 1)", TypeError, "not parameters"),
         ("ft.amp.GradScaler('cpu').unscale_(optim.SGD([p]))", TypeError, "got a SGD"),

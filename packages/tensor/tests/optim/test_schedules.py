@@ -42,6 +42,7 @@ class Run:
 
     def schedule(self):
         names = {**vars(self.library.optim.lr_scheduler), "o": self.o}
+        names["swa_utils"] = self.library.optim.swa_utils
         if self.library is not ft:
             names["SequentialLR"] = without_empty_start(names["SequentialLR"])
         self.schedules = eval(f"[{self.source}]", names)
@@ -76,6 +77,9 @@ EVERY_KIND = [
     "SequentialLR(o, [LinearLR(o, 0.1, total_iters=3), CosineAnnealingLR(o, 7)], [3])",
     "SequentialLR(o, [ConstantLR(o, 0.1), LinearLR(o, 0.5), StepLR(o, 2)], [0, 4])",
     "ChainedScheduler([ConstantLR(o, 0.5, 2), ExponentialLR(o, 0.9)])",
+    "CosineAnnealingWarmRestarts(o, 3, eta_min=0.01)",
+    "CosineAnnealingWarmRestarts(o, 1, 3)",
+    "SequentialLR(o, [LinearLR(o, 0.1, total_iters=2), CosineAnnealingWarmRestarts(o, 2, 2)], [2])",
     "LinearLR(o, 0.1, 1.0, 4), CosineAnnealingLR(o, 10)",
 ]
 
@@ -99,6 +103,7 @@ def random_schedules(draw):
                 f"PolynomialLR(o, {count + 5}, {draw.choice([0.5, 2.0])})",
                 f"CosineAnnealingLR(o, {count + 1}, {draw.choice([0.0, 0.001])})",
                 f"LambdaLR(o, lambda s: {factor} / (1 + s))",
+                f"CosineAnnealingWarmRestarts(o, {count}, {draw.randint(1, 3)})",
             ]
         )
 
@@ -273,6 +278,66 @@ def test_a_copy_schedules_the_copied_optimiser():
     assert (float(optimizer.param_groups[0]["lr"]), run.rates()[0]) == (0.05, 0.1)
 
 
+@eager_and_jit
+@pytest.mark.parametrize("growth", [1, 2, 3, 10])
+def test_warm_restarts_at_any_epoch(growth, wrap, torch, device):
+    source = f"CosineAnnealingWarmRestarts(o, 2, {growth})"
+    ours, theirs = Run(source, ft, device), Run(source, torch)
+    step = wrap(ours.schedules[0].step)
+    for epoch in (0.25, 1.99, 2.5, 13.75, 1000.5):
+        step(ft.asarray(epoch, dtype=ft.float64))
+        theirs.schedules[0].step(epoch)
+        assert_same(ours.rates(), theirs.rates())
+    for restart in np.cumsum(2 * growth ** np.arange(8)):
+        step(ft.asarray(restart, dtype=ft.float64))
+        assert_same(ours.rates(), [0.1, 0.5])
+
+
+@eager_and_jit
+@pytest.mark.parametrize("from_pytorch", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "patience=1",
+        "'max', 0.5, 0, 0.1, cooldown=2, min_lr=[0.02, 0]",
+        "'min', 0.5, 2, 0.3, 'abs', eps=0.02",
+        "'max', 0.7, 1, 0.3, 'abs', min_lr=0.08",
+    ],
+)
+def test_plateaus_match_pytorch(options, from_pytorch, wrap, torch, device, rng, tmp_path):
+    source = f"ReduceLROnPlateau(o, {options}), ExponentialLR(o, 0.99)"
+    ours, theirs = Run(source, ft, device), Run(source, torch)
+    step = wrap(ours.schedules[0].step)
+    for i, metric in enumerate([math.nan, *rng.normal(3, size=30)]):
+        if i == 13:
+            saved = theirs if from_pytorch else ours
+            ft.save([part.state_dict() for part in (saved.o, *saved.schedules)], tmp_path / "run")
+            ours = Run(source, ft, device)
+            step = wrap(ours.schedules[0].step)
+            parts = (ours.o, *ours.schedules)
+            for part, state in zip(parts, ft.load(tmp_path / "run"), strict=True):
+                part.load_state_dict(state)
+        step(ft.asarray(metric, dtype=ft.float64, device=device))
+        theirs.schedules[0].step(metric)
+        for run in (ours, theirs):
+            run.schedules[1].step()
+        assert_same(ours.rates(), theirs.rates())
+    assert ours.rates()[1] < 0.5 * 0.99**31 * 0.9
+
+
+@pytest.mark.parametrize("options", ["0.02, 4", "[0.3, 0.01], 5, 'linear'", "0.02, 0"])
+def test_the_schedule_for_averaging_matches_pytorch(options, torch):
+    source = f"swa_utils.SWALR(o, {options})"
+    assert_same(Run(source).follow(8, {2: 0.3}), Run(source, torch).follow(8, {2: 0.3}))
+
+
+@pytest.mark.parametrize("strategy", ["cos", "linear"])
+def test_one_cycle_holds_its_last_rate(strategy):
+    rates = np.array(Run(f"OneCycleLR(o, 1.0, 5, anneal_strategy='{strategy}')").follow(12))
+    assert rates.min() > 0
+    assert_same(rates[6:], 1 / 25e4)
+
+
 def test_a_step_that_fails_changes_nothing():
     run = Run("LambdaLR(o, [lambda s: 1 + s, lambda s: 1 / (1 - int(s))])")
     with pytest.raises(ZeroDivisionError):
@@ -296,11 +361,20 @@ def test_a_rate_that_was_read_does_not_change(read):
 @pytest.mark.parametrize(
     ("statement", "error", "message"),
     [
-        ("LRScheduler(o)", NotImplementedError, "LambdaLR"),
+        ("LRScheduler(o)", NotImplementedError, "must define curve"),
         ("StepLR(o.param_groups, 1)", TypeError, "expected an optimiser"),
         ("type('Own', (StepLR,), {'get_lr': min})(o, 1)", NotImplementedError, "get_lr"),
         ("StepLR(o, 0)", ValueError, "step_size must be positive"),
         ("LinearLR(o, -1)", ValueError, "start_factor"),
+        ("CosineAnnealingWarmRestarts(o, 2, 1.5)", ValueError, "T_mult must be a positive int"),
+        ("CosineAnnealingWarmRestarts(o, 2).step(-1)", ValueError, "epoch must not be negative"),
+        ("OneCycleLR(o, 0.1)", ValueError, "give total_steps"),
+        ("OneCycleLR(o, [0.1, 0.2], 9)", ValueError, "max_lr has 2 values"),
+        ("OneCycleLR(o, 0.1, 9, pct_start=30)", ValueError, "pct_start"),
+        ("ReduceLROnPlateau(o, factor=1)", ValueError, "factor"),
+        ("ReduceLROnPlateau(o).step([1, 2])", ValueError, "one number"),
+        ("ChainedScheduler([ReduceLROnPlateau(o)])", ValueError, "step it by itself"),
+        ("ReduceLROnPlateau(o).load_state_dict({'last_epoch': 1})", ValueError, "lacks 'best'"),
         ("ChainedScheduler([])", ValueError, "one or more"),
         ("ChainedScheduler([StepLR(o, 1), StepLR(other, 1)])", ValueError, "this optimiser"),
         ("s = StepLR(o, 1); s.step(); ChainedScheduler([s])", ValueError, "already been stepped"),

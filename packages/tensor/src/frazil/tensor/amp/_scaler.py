@@ -155,7 +155,8 @@ class GradScaler(Stateful):
                 f"{op}: this optimiser has already stepped by these tensors, and new values in "
                 "them would stay scaled; call update() after each step, outside jit if the step is"
             )
-        optimizer._step(model, grads, functools.reduce(E.bitwise_and, (v.finite for v in verdicts)))
+        finite = functools.reduce(E.bitwise_and, (v.finite for v in verdicts))
+        optimizer._step_if(finite, model, grads)
         for verdict in verdicts:
             verdict.optimizers.add(id(optimizer))
 

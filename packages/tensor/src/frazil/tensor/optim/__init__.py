@@ -1,7 +1,21 @@
-"""Optimisers and learning-rate schedules, with PyTorch's names and arguments."""
+"""Optimisers, schedules and averages of weights, with PyTorch's names and arguments."""
 
-from . import lr_scheduler
+from . import lr_scheduler, swa_utils
+from ._adaptive import Adafactor, Adagrad, RMSprop
+from ._muon import Muon
 from ._optimizer import Optimizer
-from ._rules import SGD, Adam, AdamW
+from ._rules import SGD, Adam, AdamW, Lion
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "lr_scheduler"]
+__all__ = [
+    "SGD",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Lion",
+    "Muon",
+    "Optimizer",
+    "RMSprop",
+    "lr_scheduler",
+    "swa_utils",
+]

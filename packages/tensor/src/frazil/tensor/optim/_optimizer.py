@@ -1,73 +1,68 @@
 """What all optimisers share: parameter groups, state on the device, and state dicts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 from .. import _native
-from .._array._creation import asarray, full_like, zeros, zeros_like
-from .._array._dtypes import float32, float64, int64, isdtype, result_type, widen
+from .._array._creation import full_like, zeros
+from .._array._dtypes import float64, int64, isdtype, widen
 from .._array._elementwise import where
 from .._native import DType, Tensor
 from .._state import Stateful, is_trained
-from ._groups import ParamGroup
+from .._transforms import cond
+from ._groups import Option, ParamGroup, as_numbers
 from ._pairing import gradients_by_parameter
+from ._slots import Slots, WorkingState, in_place_of, loaded_slots, new_slots
 
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
-# From a parameter, its gradient and its state to the new parameter; replaces the state's entries.
-Rule = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
+Options = Mapping[str, Any]
 # How many of its group's steps a parameter has skipped, and its slots. The count is absent until
 # it first skips one, so that the parameters of an ordinary model share their scalars.
-_State = tuple[Tensor, dict[str, Tensor]]
+_State = tuple[Tensor, Slots]
+_DEFINE_UPDATE = "a subclass of Optimizer must define update(self, param, grad, state, options)"
 
 
-def _slots_for(parameter: Tensor, names: Iterable[str]) -> dict[str, Tensor]:
-    """At least float32: in 16 bits a small gradient's square is zero, and 0.999 * v is v."""
-    return {name: zeros_like(parameter, dtype=result_type(parameter, float32)) for name in names}
-
-
-def _new_state(parameter: Tensor, names: Iterable[str], count: Tensor) -> _State:
-    return _native.absent_like(count), _slots_for(parameter, names)
-
-
-def _loaded(
-    what: str, entry: Mapping[str, Any], parameter: Tensor, names: tuple[str, ...]
-) -> tuple[int, dict[str, Tensor]]:
-    """The step count and slots in a saved entry, which is empty before a first step."""
-    slots = _slots_for(parameter, names)
-    if extra := {k for k, v in entry.items() if v is not None} - {"step", *names}:
-        raise ValueError(
-            f"{what} has {sorted(extra)}, which this optimiser does not keep; "
-            "make one of the saved kind"
-        )
-    for name, like in slots.items() if entry else ():
-        if name not in entry:
-            raise ValueError(f"{what} has no {name!r}")
-        slots[name] = asarray(entry[name], dtype=like.dtype, device=like.device, copy=True)
-        if slots[name].shape != like.shape:
-            raise ValueError(
-                f"{what} has {name!r} of shape {slots[name].shape}, expected {like.shape}"
-            )
-    # PyTorch's SGD counts no steps.
-    return int(entry.get("step", 1 if entry else 0)), slots
+def not_negative(cls: type, options: Options, *names: str) -> None:
+    for name in names:
+        if not options[name] >= 0:
+            raise ValueError(f"{cls.__name__}: {name} must not be negative, got {options[name]}")
 
 
 class Optimizer(Stateful):
-    """The base class of `SGD`, `Adam` and `AdamW`, to check types against.
+    """The base class of the optimisers. A subclass defines `update`, and usually `init_state`.
 
-    An optimiser is a pytree of its parameters, their state and the rates. It cannot be subclassed
-    for a new rule: write that as a function that updates the parameters in place.
+    It then has groups, state dicts and loss scaling, and works under `jit`. An optimiser is a
+    pytree of its parameters, their state and the rates.
 
     Args:
         params: The tensors to train, or groups of them.
-        defaults: The options of each group that does not give its own.
+        defaults: The options of each group that does not give its own. One must be "lr". If
+            "maximize" is true, gradients are negated.
 
     Attributes:
-        param_groups: A dict of "params" and options for each group. Assign its "lr" to change the
-            rate, also for a step that is already jitted.
+        param_groups: A dict of "params" and options for each group. Assigning to an option reaches
+            a step that is already jitted.
+
+    Examples:
+        >>> class Signum(ft.optim.Optimizer):
+        ...     def __init__(self, params, lr=1e-3, beta=0.9):
+        ...         super().__init__(params, {"lr": lr, "beta": beta})
+        ...     def init_state(self, param, options):
+        ...         return {"mean": ft.zeros_like(param)}
+        ...     def update(self, param, grad, state, options):
+        ...         state["mean"] += (1 - options["beta"]) * (grad - state["mean"])
+        ...         return param - options["lr"] * ft.sign(state["mean"])
+        >>> weights = [ft.asarray([1.0, 2.0])]
+        >>> Signum(weights, lr=0.5).step(weights, [ft.asarray([3.0, -3.0])])
+        >>> weights[0]
+        Tensor([0.5, 2.5], dtype=float32)
     """
 
     def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
+        if type(self).update is Optimizer.update and type(self).step is Optimizer.step:
+            raise NotImplementedError(f"{type(self).__name__}: {_DEFINE_UPDATE}")
         self.defaults = dict(defaults)
         self.param_groups: list[ParamGroup] = []
         self._steps: list[Tensor] = []
@@ -82,23 +77,58 @@ class Optimizer(Stateful):
         for group in items if items and isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
 
-    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
-        """Checks a group's options, and names the tensors to keep for each of its parameters."""
-        raise NotImplementedError(
-            f"{type(self).__name__}: Optimizer is only the common base of SGD, Adam and AdamW; "
-            "write another rule as a function that updates the parameters in place"
-        )
+    @classmethod
+    def check_options(cls, options: Options) -> None:
+        """Override this class method to raise for options that are out of range.
 
-    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
-        """The update for step number `step`, counted from 1. Scalars are worked out here, once."""
-        raise NotImplementedError
+        Args:
+            options: A group's entries, with Python numbers.
+        """
 
-    def _not_negative(self, group: Mapping[str, Any], *names: str) -> None:
-        for name in names:
-            if not group[name] >= 0:
-                raise ValueError(
-                    f"{type(self).__name__}: {name} must not be negative, got {group[name]}"
-                )
+    def init_state(self, param: Tensor, options: Options) -> dict[str, Tensor]:
+        """Override this to keep tensors for each parameter.
+
+        Args:
+            param: The parameter, as float32 if it has 16 bits.
+            options: Its group's entries.
+
+        Returns:
+            The values before the first step, under their keys in the state dict. They may have any
+                shape and dtype.
+        """
+        return {}
+
+    def prepare(self, options: Options) -> dict[str, Any]:
+        """Override this to work out scalars once a step, rather than for each parameter.
+
+        Args:
+            options: As for `update`.
+
+        Returns:
+            Further entries for the options of `update`.
+        """
+        return {}
+
+    def update(self, param: Tensor, grad: Tensor, state: Slots, options: Options) -> Tensor:
+        """Override this to give the rule for one parameter. `step` calls it.
+
+        It must change nothing but `state`. To work under `jit`, it branches on tensors by `where`.
+
+        Args:
+            param: A copy of the parameter, as float32 if it has 16 bits.
+            grad: Its gradient, in the same dtype.
+            state: What `init_state` returned, as the last step left it. Assign to its entries.
+            options: The group's entries, and "step", which counts this parameter's steps from 1.
+                "step", "lr" and any option that has changed are scalar tensors of `param`'s dtype.
+
+        Returns:
+            The parameter's new value.
+        """
+        raise NotImplementedError(f"{type(self).__name__}: {_DEFINE_UPDATE}")
+
+    def _new_slots(self, p: Tensor, options: Options) -> Slots:
+        # At least float32: in 16 bits a small gradient's square is zero, and 0.999 * v is v.
+        return new_slots(type(self).__name__, self.init_state(Tensor(widen(p)), options))
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds parameters with options of their own. Their step count starts at zero.
@@ -131,18 +161,22 @@ class Optimizer(Stateful):
             if id(p) in seen:
                 raise ValueError(f"{op}: a parameter of shape {p.shape} is listed twice")
             seen.add(id(p))
-        self._not_negative(group, "lr")
-        names = self._slot_names(group)
-        device = params[0].device
-        group.update(params=params, lr=asarray(float(group["lr"]), dtype=float64, device=device))
+        if "lr" not in group:
+            raise ValueError(f'{op}: the options have no "lr"; put it in the defaults')
+        group.update({name: as_numbers(group[name]) for name in self.defaults}, params=params)
+        not_negative(type(self), group, "lr")
+        self.check_options(group)
+        added = ParamGroup(group, self.defaults, self.check_options)
+        count = zeros((), dtype=int64, device=params[0].device)
+        states = [
+            (_native.absent_like(count), self._new_slots(p, group)) if is_trained(p) else None
+            for p in params
+        ]
         for p in params:
             _native.set_weight(p, True)
-        count = zeros((), dtype=int64, device=device)
-        self.param_groups.append(ParamGroup(group))
+        self.param_groups.append(added)
         self._steps.append(count)
-        self._states.append(
-            [_new_state(p, names, count) if is_trained(p) else None for p in params]
-        )
+        self._states.append(states)
 
     def step(self, model: Any, grads: Any) -> None:
         """Updates the parameters in place: all of them, or on an error none.
@@ -160,12 +194,21 @@ class Optimizer(Stateful):
         """
         self._step(model, grads, None)
 
+    def _step_if(self, finite: Tensor, model: Any, grads: Any) -> None:
+        """For `GradScaler`. A subclass's own `step` may write anywhere, so it is skipped whole."""
+        if type(self).step is Optimizer.step:
+            self._step(model, grads, finite)
+        elif finite._abstract:
+            cond(finite, lambda: self.step(model, grads), lambda: None)
+        elif finite:
+            self.step(model, grads)
+
     def _step(self, model: Any, grads: Any, only_if: Tensor | None) -> None:
         gradients, others = gradients_by_parameter(f"{type(self).__name__}.step", model, grads)
         held = [p for group in self.param_groups for p in group["params"]]
-        _native.exclusively(held, partial(self._update, gradients, others, only_if))
+        _native.exclusively(held, partial(self._commit, gradients, others, only_if))
 
-    def _update(
+    def _commit(
         self, gradients: dict[int, Tensor], others: list[Tensor], only_if: Tensor | None
     ) -> None:
         olds, news = [], []
@@ -186,8 +229,9 @@ class Optimizer(Stateful):
         gradients: dict[int, Tensor],
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Each tensor that the step changes, with its new value."""
-        step, lr, names = count + 1, group["lr"], self._slot_names(group)
-        shared_rules: dict[DType, Rule] = {}
+        op, step, lr = type(self).__name__, count + 1, group["lr"]
+        self.check_options(group.for_checking())
+        shared: dict[DType, Options] = {}
         yield count, step
         for i, p in enumerate(group["params"]):
             grad, state = self._gradient(p, lr, gradients), states[i]
@@ -195,29 +239,34 @@ class Optimizer(Stateful):
                 if state:
                     yield state[0], state[0] + 1
                 continue
-            if state is None:
-                state = states[i] = Tensor(count), _slots_for(p, names)
-            skipped, slots = state
-            self._check_slots(p, names, slots)
             if grad._is_weight:
                 raise TypeError(
-                    f"{type(self).__name__}.step: got weights as gradients; pass what ft.grad "
+                    f"{op}.step: got weights as gradients; pass what ft.grad "
                     "returned, or start a sum with ft.tree_map(ft.zeros_like, model)"
                 )
-            wide = widen(p)
+            initial = partial(self._initial_slots, p, group)
+            if state is None:
+                state = states[i] = Tensor(count), initial()
+            skipped, slots = state
+            self._check_precision(p, group, slots)
+            wide = Tensor(widen(p))
             dtype = wide.dtype
-            if skipped._absent and dtype not in shared_rules:
-                shared_rules[dtype] = self._rule(group, lr.astype(dtype), step.astype(dtype))
-            if skipped._absent:
-                rule = shared_rules[dtype]
-            else:
-                rule = self._rule(group, lr.astype(dtype), (step - skipped).astype(dtype))
-            grad = grad.astype(dtype)
-            values = {name: value.astype(dtype) for name, value in slots.items()}
-            new = rule(wide, -grad if group["maximize"] else grad, values)
-            yield p, new.astype(p.dtype)
-            for name, old in slots.items():
-                yield old, values[name].astype(old.dtype)
+            if skipped._absent and dtype not in shared:
+                shared[dtype] = self._options(group, step, dtype)
+            options = (
+                shared[dtype] if skipped._absent else self._options(group, step - skipped, dtype)
+            )
+            grad, working = grad.astype(dtype), WorkingState(slots, initial)
+            new = self.update(wide, -grad if options.get("maximize") else grad, working, options)
+            yield p, in_place_of(p, new, op, "the new parameter")
+            yield from working.changes(op)
+
+    def _initial_slots(self, p: Tensor, group: ParamGroup) -> Slots:
+        return self._new_slots(p, group.for_rule(widen(p).dtype))
+
+    def _options(self, group: ParamGroup, step: Tensor, dtype: DType) -> Options:
+        options = group.for_rule(dtype) | {"step": Option(step.astype(dtype))}
+        return MappingProxyType(options | self.prepare(options))
 
     def _gradient(self, p: Tensor, lr: Tensor, gradients: dict[int, Tensor]) -> Tensor | None:
         """None if the parameter is to be skipped."""
@@ -242,13 +291,11 @@ class Optimizer(Stateful):
             )
         return grad
 
-    def _check_slots(self, p: Tensor, names: tuple[str, ...], slots: dict[str, Tensor]) -> None:
-        if missing := [name for name in names if name not in slots]:
-            raise ValueError(
-                f"{type(self).__name__}.step: the group's options now need {missing}, "
-                "which it was made without; make a new optimiser with these options"
-            )
-        if any(slot.dtype.itemsize < p.dtype.itemsize for slot in slots.values()):
+    def _check_precision(self, p: Tensor, group: ParamGroup, slots: Slots) -> None:
+        if p.dtype is not float64 or all(x.dtype is float64 for x in slots.values()):
+            return
+        initial = self._initial_slots(p, group)
+        if any(x.dtype != initial.get(name, x).dtype for name, x in slots.items()):
             raise ValueError(
                 f"{type(self).__name__}.step: a parameter is now {p.dtype}, and its state "
                 "has less precision; convert the model before making the optimiser"
@@ -265,11 +312,12 @@ class Optimizer(Stateful):
         for group, step, states in zip(self.param_groups, self._steps, self._states, strict=True):
             first = sum(len(saved["params"]) for saved in groups)
             numbers = list(range(first, first + len(states)))
-            for number, own in zip(numbers, states, strict=True):
+            for number, p, own in zip(numbers, group["params"], states, strict=True):
                 if own is not None:
-                    slots = {name: _native.view_of(x, x, True) for name, x in own[1].items()}
-                    state[number] = {"step": step - own[0], **slots}
-            groups.append({**group, "lr": float(group["lr"]), "params": numbers})
+                    slots = self._initial_slots(p, group) | own[1]
+                    copies = {name: _native.view_of(x, x, True) for name, x in slots.items()}
+                    state[number] = {"step": step - own[0], **copies}
+            groups.append({**group.for_saving(), "params": numbers})
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -298,43 +346,45 @@ class Optimizer(Stateful):
             # PyTorch's and JSON's lists of betas stand for tuples.
             options.append(
                 {
-                    k: tuple(v) if k in self.defaults and isinstance(v, list) else v
+                    k: as_numbers(tuple(v) if isinstance(v, list) else v)
+                    if k in self.defaults
+                    else v
                     for k, v in saved.items()
                     if k != "params"
                 }
             )
-            names, saved_names = self._slot_names(group), self._slot_names({**group, **saved})
-            if names != saved_names:
-                raise ValueError(
-                    f"{op}: the saved options keep {saved_names} but this optimiser keeps "
-                    f"{names}; make it with the saved options"
-                )
-            pairs = zip(saved["params"], group["params"], strict=True)
+            merged = group.for_checking() | options[-1]
             loaded.append(
                 [
-                    _loaded(f"{op}: parameter {n}", saved_state.get(n, {}), p, names)
-                    for n, p in pairs
+                    self._loaded(f"{op}: parameter {n}", saved_state.get(n, {}), p, group, merged)
+                    for n, p in zip(saved["params"], group["params"], strict=True)
                 ]
             )
+            self.check_options(merged)
         changes: list[tuple[Tensor, Tensor]] = []
-        for group, count, states, entries in zip(
-            self.param_groups, self._steps, self._states, loaded, strict=True
-        ):
+        for count, states, entries in zip(self._steps, self._states, loaded, strict=True):
             most = max(steps for steps, _ in entries)
             changes.append((count, full_like(count, most)))
             for i, (steps, values) in enumerate(entries):
                 if states[i] is None and steps:
-                    states[i] = _new_state(group["params"][i], values, count)
+                    states[i] = _native.absent_like(count), {}
                 if state := states[i]:
-                    skipped = (
-                        full_like(count, most - steps)
-                        if steps < most
-                        else _native.absent_like(count)
-                    )
-                    changes += [(state[0], skipped), *((state[1][k], x) for k, x in values.items())]
+                    missed = most - steps
+                    skipped = full_like(count, missed) if missed else _native.absent_like(count)
+                    changes.append((state[0], skipped))
+                    changes += [(state[1].setdefault(k, Tensor(x)), x) for k, x in values.items()]
+                    for name in state[1].keys() - values.keys():
+                        del state[1][name]
         _native.assign_all([old for old, _ in changes], [new for _, new in changes])
         for group, known in zip(self.param_groups, options, strict=True):
-            group.update(known)
+            group.restore(known)
+
+    def _loaded(
+        self, what: str, entry: Mapping[str, Any], p: Tensor, group: ParamGroup, saved: Options
+    ) -> tuple[int, Slots]:
+        needed = self._new_slots(p, saved)
+        # A slot outlasts the option that called for it, as a momentum that was later set to 0.
+        return loaded_slots(what, entry, self._initial_slots(p, group) | needed, needed)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.defaults.items())

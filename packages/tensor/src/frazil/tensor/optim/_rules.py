@@ -1,15 +1,16 @@
-"""The optimisers `SGD`, `Adam` and `AdamW`: their options, state and update rules."""
+"""`SGD`, `Adam`, `AdamW` and `Lion`, the optimisers that follow a running mean of the gradient."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from .._array import _elementwise as E
+from .._array._creation import zeros_like
 from .._docs import shared_docs
 from .._native import Tensor
-from ._optimizer import Optimizer, Parameters, Rule
+from ._optimizer import Optimizer, Options, Parameters, not_negative
+from ._slots import Slots
 
-_docs = shared_docs("""
+rule_docs = shared_docs("""
     Args:
         params: The tensors to train, such as `model.parameters()`. Or dicts, each with "params" and
             the options that differ for that group.
@@ -25,9 +26,13 @@ _docs = shared_docs("""
             floating-point tensors.
         ValueError: If there is no parameter, one is listed twice, or an option is out of range.
 """)
+decoupled_docs = shared_docs("""
+    Args:
+        weight_decay: Each step first shrinks the parameters by the factor `1 - lr * weight_decay`.
+""")
 
 
-@_docs
+@rule_docs
 class SGD(Optimizer):
     """Stochastic gradient descent, with optional momentum and weight decay.
 
@@ -68,38 +73,53 @@ class SGD(Optimizer):
             ),
         )
 
-    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
-        self._not_negative(group, "momentum", "weight_decay")
-        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+    @classmethod
+    def check_options(cls, options: Options) -> None:
+        not_negative(cls, options, "momentum", "weight_decay")
+        if options["nesterov"] and (not options["momentum"] or options["dampening"]):
             raise ValueError(
                 "SGD: nesterov needs a momentum and no dampening, "
-                f"got momentum={group['momentum']} and dampening={group['dampening']}"
+                f"got momentum={options['momentum']} and dampening={options['dampening']}"
             )
-        return ("momentum_buffer",) if group["momentum"] else ()
 
-    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
-        momentum, dampening, decay = group["momentum"], group["dampening"], group["weight_decay"]
+    def init_state(self, param: Tensor, options: Options) -> Slots:
+        return {"momentum_buffer": zeros_like(param)} if options["momentum"] else {}
+
+    def prepare(self, options: Options) -> dict[str, Any]:
         # The first gradient enters the buffer undamped.
-        share = 1 - dampening * (step > 1).astype(step.dtype)
+        step = options["step"]
+        return {"share": 1 - options["dampening"] * (step > 1).astype(step.dtype)}
 
-        def update(parameter: Tensor, grad: Tensor, slots: dict[str, Tensor]) -> Tensor:
-            if decay:
-                grad = grad + decay * parameter
-            if momentum:
-                buffer = momentum * slots["momentum_buffer"] + (share * grad if dampening else grad)
-                slots["momentum_buffer"] = buffer
-                grad = grad + momentum * buffer if group["nesterov"] else buffer
-            return parameter - lr * grad
+    def update(self, param: Tensor, grad: Tensor, state: Slots, options: Options) -> Tensor:
+        if decay := options["weight_decay"]:
+            grad = grad + decay * param
+        if momentum := options["momentum"]:
+            damped = options["dampening"] and "momentum_buffer" in state
+            added = options["share"] * grad if damped else grad
+            buffer = state["momentum_buffer"] = momentum * state["momentum_buffer"] + added
+            grad = grad + momentum * buffer if options["nesterov"] else buffer
+        return E.subtract(param, options["lr"] * grad)
 
-        return update
+
+def shrunk(param: Tensor, options: Options) -> Tensor:
+    """After decoupled weight decay."""
+    decay = options["weight_decay"]
+    return param * (1 - options["lr"] * decay) if decay else param
 
 
-def _bias_correction(beta: float, step: Tensor) -> Tensor | float:
+def _check_betas(cls: type, options: Options) -> None:
+    if len(betas := options["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"{cls.__name__}: betas must be two numbers in [0, 1), got {betas}")
+
+
+def _bias_correction(beta: Tensor | float, step: Tensor) -> Tensor | float:
     """1 - beta**step, without the cancellation that costs float32 four digits at beta=0.999."""
+    if isinstance(beta, Tensor):
+        return -E.expm1(step * E.log(beta))
     return -E.expm1(step * math.log(beta)) if beta else 1.0
 
 
-@_docs
+@rule_docs
 class Adam(Optimizer):
     """The Adam optimiser of Kingma and Ba.
 
@@ -141,43 +161,44 @@ class Adam(Optimizer):
             ),
         )
 
-    def _slot_names(self, group: Mapping[str, Any]) -> tuple[str, ...]:
-        self._not_negative(group, "eps", "weight_decay")
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-            raise ValueError(
-                f"{type(self).__name__}: betas must be two numbers in [0, 1), got {group['betas']}"
-            )
+    @classmethod
+    def check_options(cls, options: Options) -> None:
+        not_negative(cls, options, "eps", "weight_decay")
+        _check_betas(cls, options)
         # PyTorch's AdamW says so in its saved groups.
-        if group.get("decoupled_weight_decay") and group["weight_decay"] and not self._decoupled:
+        if options.get("decoupled_weight_decay") and options["weight_decay"] and not cls._decoupled:
             raise ValueError("Adam: the options ask for decoupled_weight_decay; use AdamW")
-        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
 
-    def _rule(self, group: Mapping[str, Any], lr: Tensor, step: Tensor) -> Rule:
-        (beta1, beta2), decay = group["betas"], group["weight_decay"]
-        shrink = 1 - lr * decay
-        step_size, unbias = lr / _bias_correction(beta1, step), 1 / _bias_correction(beta2, step)
+    def init_state(self, param: Tensor, options: Options) -> Slots:
+        names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if options["amsgrad"] else 2]
+        return {name: zeros_like(param) for name in names}
 
-        def update(parameter: Tensor, grad: Tensor, slots: dict[str, Tensor]) -> Tensor:
-            if decay and self._decoupled:
-                parameter = parameter * shrink
-            elif decay:
-                grad = grad + decay * parameter
-            mean = slots["exp_avg"] = beta1 * slots["exp_avg"] + (1 - beta1) * grad
-            square = slots["exp_avg_sq"] = beta2 * slots["exp_avg_sq"] + (1 - beta2) * (grad * grad)
-            if group["amsgrad"]:
-                square = slots["max_exp_avg_sq"] = E.maximum(slots["max_exp_avg_sq"], square)
-            return parameter - step_size * (mean / (E.sqrt(square * unbias) + group["eps"]))
+    def prepare(self, options: Options) -> dict[str, Any]:
+        (beta1, beta2), lr, step = options["betas"], options["lr"], options["step"]
+        return {
+            "shrink": 1 - lr * options["weight_decay"],
+            "step_size": lr / _bias_correction(beta1, step),
+            "unbias": 1 / _bias_correction(beta2, step),
+        }
 
-        return update
+    def update(self, param: Tensor, grad: Tensor, state: Slots, options: Options) -> Tensor:
+        (beta1, beta2), decay = options["betas"], options["weight_decay"]
+        if decay and self._decoupled:
+            param = param * options["shrink"]
+        elif decay:
+            grad = grad + decay * param
+        mean = state["exp_avg"] = beta1 * state["exp_avg"] + (1 - beta1) * grad
+        square = state["exp_avg_sq"] = beta2 * state["exp_avg_sq"] + (1 - beta2) * (grad * grad)
+        if options["amsgrad"]:
+            square = state["max_exp_avg_sq"] = E.maximum(state["max_exp_avg_sq"], square)
+        divisor = E.sqrt(square * options["unbias"]) + options["eps"]
+        return E.subtract(param, options["step_size"] * (mean / divisor))
 
 
-@_docs
+@rule_docs
+@decoupled_docs
 class AdamW(Adam):
-    """Adam with weight decay applied to the parameter directly (Loshchilov and Hutter).
-
-    Args:
-        weight_decay: Each step first shrinks the parameters by the factor `1 - lr * weight_decay`.
-    """
+    """Adam with weight decay applied to the parameter directly (Loshchilov and Hutter)."""
 
     _decoupled = True
 
@@ -193,3 +214,41 @@ class AdamW(Adam):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+
+
+@rule_docs
+@decoupled_docs
+class Lion(Optimizer):
+    """Moves each element by the rate, against the sign of a smoothed gradient (Chen et al. 2023).
+
+    Args:
+        betas: The weight of the running mean against the new gradient: in the direction of the
+            step, and in the mean that is kept.
+    """
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-4,
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            params, dict(lr=lr, betas=tuple(betas), weight_decay=weight_decay, maximize=maximize)
+        )
+
+    @classmethod
+    def check_options(cls, options: Options) -> None:
+        not_negative(cls, options, "weight_decay")
+        _check_betas(cls, options)
+
+    def init_state(self, param: Tensor, options: Options) -> Slots:
+        return {"exp_avg": zeros_like(param)}
+
+    def update(self, param: Tensor, grad: Tensor, state: Slots, options: Options) -> Tensor:
+        (beta1, beta2), mean = options["betas"], state["exp_avg"]
+        state["exp_avg"] = beta2 * mean + (1 - beta2) * grad
+        direction = E.sign(beta1 * mean + (1 - beta1) * grad)
+        return E.subtract(shrunk(param, options), options["lr"] * direction)

@@ -1,8 +1,8 @@
 """What all schedules share: the step count, moving the optimiser's rates, and state dicts."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from .. import _native
 from .._array import _elementwise as E
@@ -11,8 +11,11 @@ from .._array._dtypes import float64, int64
 from .._docs import shared_docs
 from .._native import Tensor
 from .._state import Stateful
+from .._state._variables import members
 from .._transforms import _evaluation
 from ._optimizer import Optimizer
+
+_Number = TypeVar("_Number", bound=float)
 
 schedule_docs = shared_docs("""
     Args:
@@ -32,12 +35,12 @@ def is_withheld(rate: Tensor) -> Tensor:
     return (rate > 0) & (rate < ALMOST_ZERO * 2.0**40)
 
 
-def _rate_of(group: Mapping[str, Any]) -> Tensor:
+def rate_of(group: Mapping[str, Any]) -> Tensor:
     """The rate that schedules move."""
     rate: Tensor = group["lr"]
     if "withheld_lr" not in group:
         return rate
-    return E.where(rate == 0, asarray(group["withheld_lr"], device=rate.device), rate)
+    return E.where(rate == 0, group["withheld_lr"], rate)
 
 
 def _same_rates(first: Sequence[float], second: Sequence[float]) -> bool:
@@ -45,44 +48,121 @@ def _same_rates(first: Sequence[float], second: Sequence[float]) -> bool:
     return len(first) == len(second) and all(map(math.isclose, first, second))
 
 
+class Step(Tensor):
+    """A step that finds its entry in a dict, set or list, as the integer in PyTorch does."""
+
+    def __hash__(self) -> int:
+        return hash(float(self))
+
+    def __index__(self) -> int:
+        if not (value := float(self)).is_integer():
+            raise TypeError(f"an index must be a whole number, got {value}")
+        return int(value)
+
+
+def _keeping_step(name: str) -> Callable[[Tensor, Any], Tensor]:
+    return lambda step, other: Step(getattr(Tensor, name)(step, other))
+
+
+for _name in ("add", "sub", "mul", "floordiv", "mod"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Step, _method, _keeping_step(_method))
+
+
 @schedule_docs
 class LRScheduler(Stateful):
     """The base class of the schedules. Call `step` after each step, or each epoch.
 
-    It cannot be subclassed for a new curve: give that to `LambdaLR`.
+    A subclass defines `curve`, and sets its own attributes before it calls this constructor. It
+    then composes with other schedules, has a state dict and works under `jit`. Attributes that are
+    tensors are saved in the state dict too.
 
     Attributes:
         last_epoch: The number of steps so far, as an int64 scalar on the device.
         base_lrs: The rate of each parameter group that the curve starts from.
-    """
 
-    # A subclass gives two functions of a step number, which is a float64 scalar: `_curve`, the rate
-    # of a schedule that nothing disturbs, and `_next`, which moves on from whatever rate it finds.
+    Examples:
+        >>> class Harmonic(ft.optim.lr_scheduler.LRScheduler):
+        ...     def curve(self, base_lr, step, group):
+        ...         return base_lr / (1 + step)
+        >>> schedule = Harmonic(ft.optim.SGD([ft.ones(1)], lr=1.0))
+        >>> schedule.step()
+        >>> schedule.get_last_lr()
+        [0.5]
+    """
 
     # Whether its first factor is ALMOST_ZERO.
     _starts_at_zero = False
 
     def __init__(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"{type(self).__name__}: expected an optimiser, got a {type(optimizer).__name__}"
-            )
+        groups = groups_of(self, optimizer)
         if hasattr(self, "get_lr"):
             raise NotImplementedError(
-                f"{type(self).__name__}: get_lr is never called; give your curve to LambdaLR"
+                f"{type(self).__name__}: get_lr is never called; in its place, define "
+                "curve(self, base_lr, step, group)"
             )
-        self.optimizer, groups = optimizer, optimizer.param_groups
-        for group in groups if self._starts_at_zero else ():
-            group.setdefault("withheld_lr", zeros_like(group["lr"]))
+        self.optimizer = optimizer
         found = tuple(self._rates())
-        initial = tuple(float(g.setdefault("initial_lr", g["lr"].item())) for g in groups)
-        self.base_lrs = initial
+        self.base_lrs = initial = tuple(float(g.get("initial_lr", g["lr"])) for g in groups)
         self.last_epoch = zeros((), dtype=int64, device=groups[0]["lr"].device)
+        if type(self).next_lr is LRScheduler.next_lr:
+            pairs = zip(initial, self._on_curve(0), strict=True)
+            self._starts_at_zero = any(base and not first for base, first in pairs)
+        for group, base in zip(groups, initial, strict=True):
+            group.setdefault("initial_lr", base)
+            if self._starts_at_zero:
+                group.setdefault("withheld_lr", zeros_like(group["lr"]))
         step = self.last_epoch.astype(float64)
         self._set([self._first(rate, step, i) for i, rate in enumerate(found)], self.last_epoch)
         first = tuple(self._rates())
         # Rates that were moved before, and that this schedule left alone, are not its own.
         self._first_rates = () if first == found != initial else first
+
+    def curve(self, base_lr: float, step: Tensor, group: int) -> Tensor | float:
+        """Override this to give the rate of a schedule that nothing else disturbs.
+
+        It must change nothing. To work under `jit`, it branches on the step by `where`.
+
+        Args:
+            base_lr: The rate that the curve starts from.
+            step: The number of steps so far, as a float64 scalar.
+            group: The position of the parameter group.
+
+        Returns:
+            The rate at that step.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__}: a subclass of LRScheduler must define "
+            "curve(self, base_lr, step, group)"
+        )
+
+    def next_lr(self, lr: Tensor, step: Tensor, group: int) -> Tensor | float:
+        """Moves a rate on by one step. By default it changes by the same factor as the curve.
+
+        Args:
+            lr: The rate that the step finds, which other schedules or the user may have changed.
+            step: The step to move to, which is 1 or more, as a float64 scalar.
+            group: The position of the parameter group.
+
+        Returns:
+            The new rate.
+        """
+        before, now = (self._curve(self._base(group), at, group) for at in (step - 1, step))
+        # A rate that was set in the meantime does not hold the tiny factor.
+        no_ratio = (before == 0) | (is_withheld(before) & ~is_withheld(lr))
+        return E.where(no_ratio, E.where(lr == 0, now, lr), lr * (now / before))
+
+    def options_at(self, step: Tensor, group: int) -> dict[str, Any]:
+        """Override this to schedule other options of the optimiser, such as "weight_decay".
+
+        Args:
+            step: The number of steps so far, as a float64 scalar.
+            group: The position of the parameter group.
+
+        Returns:
+            The values to assign in that group, as scalar tensors or tuples that hold them.
+        """
+        return {}
 
     def _rebase(self, bases: tuple[float, ...]) -> None:
         self.base_lrs = bases
@@ -98,39 +178,54 @@ class LRScheduler(Stateful):
         return float(self.optimizer.param_groups[group]["initial_lr"])
 
     def _curve(self, base: float, step: Tensor, group: int) -> Tensor:
-        raise NotImplementedError(
-            f"{type(self).__name__}: LRScheduler is only the common base of the schedules; "
-            "give a curve of your own to LambdaLR"
-        )
+        rate = asarray(self.curve(base, Step(step), group), dtype=float64, device=step.device)
+        return E.where(rate == 0, base * ALMOST_ZERO, rate) if self._starts_at_zero else rate
 
     def _first(self, rate: float, zero: Tensor, group: int) -> Tensor:
         """The rate for step 0, from the one that the constructor finds."""
         return self._curve(rate, zero, group)
 
-    def _next(self, rate: Tensor, step: Tensor, group: int) -> Tensor:
-        """The rate for `step`, which is 1 or more, from the one before."""
-        raise NotImplementedError
+    def _moved(self, rate: Tensor, step: Tensor, group: int) -> Tensor:
+        new = self.next_lr(Tensor(rate), Step(step), group)
+        return asarray(new, dtype=float64, device=step.device)
 
-    def _set(self, rates: Sequence[Tensor | float], count: Tensor | int) -> None:
-        # Evaluated first, so that an error changes nothing.
-        _evaluation.eval(rates, count)
-        self.last_epoch.copy_(count)
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+    def _own_state(self) -> dict[str, Tensor]:
+        """The tensors that a subclass keeps."""
+        found = members(self).items()
+        return {name: x for name, x in found if isinstance(x, Tensor) and name != "last_epoch"}
+
+    def _set(
+        self,
+        rates: Sequence[Tensor | float],
+        count: Tensor | int,
+        state: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        groups, step = self.optimizer.param_groups, asarray(count, dtype=float64)
+        changes = [
+            dict(self.options_at(Step(step.to(group["lr"].device)), i))
+            for i, group in enumerate(groups)
+        ]
+        for group, change, given in zip(groups, changes, rates, strict=False):
+            change["lr"] = rate = asarray(given, dtype=float64, device=group["lr"].device)
             if "withheld_lr" in group:
-                rate = asarray(rate, dtype=float64, device=group["lr"].device)
-                group["withheld_lr"] = withheld = E.where(is_withheld(rate), rate, 0.0)
-                rate = rate - withheld
-                _evaluation.eval(rate, withheld)
-            group["lr"] = rate
+                withheld = E.where(is_withheld(rate), rate, 0.0)
+                change.update(lr=rate - withheld, withheld_lr=withheld)
+        # Evaluated first, so that an error changes nothing.
+        _evaluation.eval(changes, count, state)
+        self.last_epoch.copy_(count)
+        for group, change in zip(groups, changes, strict=True):
+            group.update(change)
+        for name, value in (state or {}).items():
+            getattr(self, name).copy_(value)
 
     def step(self) -> None:
         """Advances by one step and moves the optimiser's rates. It may be called under `jit`."""
         count, rates = self.last_epoch + 1, []
         for i, group in enumerate(self.optimizer.param_groups):
-            rate = _rate_of(group)
+            rate = rate_of(group)
             if "initial_lr" not in group and not _native.is_tracing():
                 group["initial_lr"] = rate.item()
-            rates.append(self._next(rate, asarray(count, dtype=float64, device=rate.device), i))
+            rates.append(self._moved(rate, asarray(count, dtype=float64, device=rate.device), i))
         self._set(rates, count)
 
     def get_last_lr(self) -> list[float]:
@@ -142,7 +237,7 @@ class LRScheduler(Stateful):
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _rates(self) -> list[float]:
-        return [float(_rate_of(group)) for group in self.optimizer.param_groups]
+        return [float(rate_of(group)) for group in self.optimizer.param_groups]
 
     def _on_curve(self, count: int) -> list[float]:
         step = asarray(count, dtype=float64, device=self.last_epoch.device)
@@ -152,11 +247,13 @@ class LRScheduler(Stateful):
         """Gives the state that is needed to resume the schedule.
 
         Returns:
-            A dict with the step count and the initial rates, and with the current rates if they do
-                not follow from those.
+            A dict with the step count, the initial rates and a subclass's own tensors, and with the
+                current rates if they do not follow from those.
         """
         count, rates = int(self.last_epoch), self._rates()
-        state = {"last_epoch": count, "base_lrs": list(self.base_lrs)}
+        state: dict[str, Any] = {"last_epoch": count, "base_lrs": list(self.base_lrs)}
+        for name, x in self._own_state().items():
+            state[name] = _native.view_of(x, x, True) if x.ndim else x.item()
         return state if _same_rates(rates, self._on_curve(count)) else state | {"_last_lr": rates}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -182,8 +279,57 @@ class LRScheduler(Stateful):
                 f"{op}: the schedule was saved for {max(len(bases), len(saved))} parameter "
                 f"groups, but the optimiser has {groups}"
             )
+        state = {}
+        for name, x in self._own_state().items():
+            if name not in state_dict:
+                raise ValueError(f"{op}: this is another schedule's state; it lacks {name!r}")
+            state[name] = Tensor(x).copy_(state_dict[name])
         rates, now = self._rates(), int(self.last_epoch)
         own = _same_rates(rates, self._on_curve(now) if now else self._first_rates)
         self._rebase(bases)
         restored = saved or self._on_curve(count)
-        self._set(restored if own and not _same_rates(rates, restored) else (), count)
+        self._set(restored if own and not _same_rates(rates, restored) else (), count, state)
+
+
+class AbsoluteScheduler(LRScheduler):
+    """Sets the rate to its curve, whatever it was before."""
+
+    def _first(self, rate: float, zero: Tensor, group: int) -> Tensor:
+        return self._curve(self._base(group), zero, group)
+
+    def next_lr(self, lr: Tensor, step: Tensor, group: int) -> Tensor:
+        return self._curve(self._base(group), step, group)
+
+
+def check_positive(scheduler: LRScheduler, name: str, value: _Number) -> _Number:
+    if not value > 0:
+        raise ValueError(f"{type(scheduler).__name__}: {name} must be positive, got {value}")
+    return value
+
+
+def check_not_negative(scheduler: LRScheduler, name: str, value: float) -> float:
+    if not value >= 0:
+        raise ValueError(f"{type(scheduler).__name__}: {name} must not be negative, got {value}")
+    return value
+
+
+def groups_of(scheduler: LRScheduler, optimizer: Optimizer) -> Sequence[dict[str, Any]]:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"{type(scheduler).__name__}: expected an optimiser, got a {type(optimizer).__name__}"
+        )
+    return optimizer.param_groups
+
+
+def for_each_group(
+    scheduler: LRScheduler, optimizer: Optimizer, name: str, value: float | Sequence[float]
+) -> list[float]:
+    """From one rate or momentum for all the groups, or a list with one for each."""
+    count = len(groups_of(scheduler, optimizer))
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count:
+        raise ValueError(
+            f"{type(scheduler).__name__}: {name} has {len(values)} values, but the optimiser has "
+            f"{count} parameter groups"
+        )
+    return [check_not_negative(scheduler, name, float(x)) for x in values]

@@ -4,9 +4,11 @@ As in PyTorch, a step moves the rate that it finds, so schedules compose and fol
 hand. The step count is kept on the device, and `step()` can be part of a jitted training step.
 """
 
+from ._combinations import ChainedScheduler, SequentialLR
+from ._cycles import CosineAnnealingWarmRestarts, OneCycleLR
+from ._plateau import ReduceLROnPlateau
 from ._scheduler import LRScheduler
 from ._schedules import (
-    ChainedScheduler,
     ConstantLR,
     CosineAnnealingLR,
     ExponentialLR,
@@ -14,7 +16,6 @@ from ._schedules import (
     LinearLR,
     MultiStepLR,
     PolynomialLR,
-    SequentialLR,
     StepLR,
 )
 
@@ -22,12 +23,15 @@ __all__ = [
     "ChainedScheduler",
     "ConstantLR",
     "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
     "LinearLR",
     "MultiStepLR",
+    "OneCycleLR",
     "PolynomialLR",
+    "ReduceLROnPlateau",
     "SequentialLR",
     "StepLR",
 ]
