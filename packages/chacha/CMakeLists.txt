@@ -12,15 +12,16 @@ target_include_directories(chacha_core PUBLIC csrc)
 target_link_libraries(chacha_core PUBLIC frazil::common)
 target_compile_options(chacha_core PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX,HIP>:${exact_floats}>" $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
-# The state fills AVX2's 16 registers; scheduling for register pressure spills less of it.
+# The state fills AVX2's 16 registers; scheduling for register pressure spills less of it, and
+# interleaves the samplers' polynomials.
 # GCC vectorises a choice between floats only if it may compute both.
-frazil_add_simd_variants(chacha_core SOURCES csrc/cpu/kernel.cpp
+frazil_add_simd_variants(chacha_core SOURCES csrc/cpu/kernel.cpp csrc/cpu/noise_kernel.cpp
   OPTIONS ${exact_floats} -fno-trapping-math
   "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns$<SEMICOLON>-fsched-pressure>")
 # Two states fill AVX-512's 32 exactly, and there the same scheduling causes spills.
-if(TARGET chacha_core_avx512)
-  target_compile_options(chacha_core_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
-endif()
+set(is_avx512 $<STREQUAL:$<TARGET_PROPERTY:NAME>,chacha_core_avx512>)
+set_source_files_properties(csrc/cpu/kernel.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<AND:$<CXX_COMPILER_ID:GNU>,${is_avx512}>:-fno-schedule-insns>)
 
 if(FRAZIL_HIP AND FRAZIL_WITH_CUDA)
   message(FATAL_ERROR "FRAZIL_HIP and FRAZIL_CUDA are both on; a build serves one kind of GPU.")

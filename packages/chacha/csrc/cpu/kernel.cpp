@@ -1,7 +1,6 @@
 #include "cpu/kernel.h"
 
 #include "cpu/lanes.h"
-#include "samplers/quick_noise.h"
 
 namespace frazil::chacha::cpu::FRAZIL_SIMD {
 namespace {
@@ -26,6 +25,20 @@ struct Twin {
   }
 };
 
+// With 16 registers, a single state leaves the processor waiting on its four chains. So several
+// states stay in the cache and take turns, a round each, and the processor overlaps the turns.
+#if defined(__x86_64__) && FRAZIL_SIMD_BYTES > 4 && FRAZIL_SIMD_BYTES < 64
+constexpr std::size_t kMostTurns = 8;
+#else
+constexpr std::size_t kMostTurns = 1;
+#endif
+
+template <int Skew>
+CHACHA_INLINE void take_turns(Word (*states)[kBlockWords], std::size_t count) {
+#pragma GCC unroll 1
+  for (std::size_t k = 0; k < count; ++k) one_round<Lanes, Skew>(states[k]);
+}
+
 // Calls use(n, x) with the blocks from number n on, a vector at a time, until `count` are done.
 // word(n, i) is word i of their states.
 template <class StateWord, class Use>
@@ -43,6 +56,29 @@ CHACHA_INLINE void for_each_vector(int rounds, std::size_t count, StateWord word
     CHACHA_UNROLL
     for (int i = 0; i < kBlockWords; ++i) x[i] = both[i].b;
     use(n + kLanes, x);
+  }
+  while (kMostTurns > 1 && n + kLanes < count) {
+    const std::size_t vectors = lesser((count - n + kLanes - 1) / kLanes, kMostTurns);
+    Word states[kMostTurns][kBlockWords];
+#pragma GCC unroll 1
+    for (std::size_t k = 0; k < vectors; ++k) {
+      CHACHA_UNROLL
+      for (int i = 0; i < kBlockWords; ++i) states[k][i] = word(n + k * kLanes, i);
+      one_round<Lanes, 0>(states[k]);
+    }
+    for (int done = 2; done < rounds; done += 2) {
+      take_turns<1>(states, vectors);
+      take_turns<0>(states, vectors);
+    }
+#pragma GCC unroll 1
+    for (std::size_t k = 0; k < vectors; ++k, n += kLanes) {
+      CHACHA_UNROLL
+      for (int i = 0; i < kBlockWords; ++i) x[i] = states[k][i];
+      one_round<Lanes, 1>(x);
+      CHACHA_UNROLL
+      for (int i = 0; i < kBlockWords; ++i) x[i] += word(n, i);
+      use(n, x);
+    }
   }
   for (; n < count; n += kLanes) {
     Word state[kBlockWords];
@@ -95,90 +131,19 @@ void run_unrelated(int rounds, const Batch& batch, int count, u8* out) {
   for_each_vector(rounds, count, word, use);
 }
 
-// QuickNoise's answers for at most kBatch states, and the leads of their attempts. Says
-// whether an answer is NaN. The loops over elements are for the compiler to vectorise, and two
-// short ones overlap their iterations better than one long one.
-template <bool kGaussian, bool kWide>
-bool answer(const QuickNoise quick, int rounds, const u32* state, const u32* counters, int count,
-            double* __restrict noise, float* __restrict leads) {
-  const auto word = [&](std::size_t n, int i) CHACHA_INLINE_LAMBDA {
-    Word counter;
-    std::memcpy(&counter, counters + n, sizeof counter);
-    return i == 12 ? counter + state[i] : Word{} + state[i];
-  };
-  Batch batch;
-  for_each_vector(rounds, count, word, [&](std::size_t n, Word* x) CHACHA_INLINE_LAMBDA {
-    CHACHA_UNROLL
-    for (int i = 0; i < kBlockWords; ++i) std::memcpy(batch.words[i] + n, x + i, sizeof(Word));
-  });
-  const u32* words = reinterpret_cast<const u32*>(&batch);
-  const int lanes = (count + kLanes - 1) / kLanes * kLanes;
-  u32 low[kBatch], high[kBatch], sign[kBatch];
-  for (int i = 0; i < lanes; ++i) {
-    const QuickNoise::Attempt attempt = quick.choose<kGaussian, kWide, kBatch>(words + i);
-    low[i] = attempt.low, high[i] = attempt.high, sign[i] = attempt.sign, leads[i] = attempt.lead;
-  }
-  u64 any = 0;
-  for (int i = 0; i < lanes; ++i) {
-    noise[i] = quick.value({low[i], high[i], sign[i], 0});
-    any |= bit_cast<u64>(noise[i] - noise[i]);
-  }
-  return any;
-}
-
-template <Type kType>
-void run_add_noise(const NoiseGrid grid, Type runtime_type, int count, const void* values,
-                   const double* noise, void* out) {
-  const Type type = kType == Type::none ? runtime_type : kType;
-  const int size = size_of(type);
-  for (int i = 0; i < count; ++i) {
-    store(out, i, size, grid.add(type, values ? load(values, i, size) : 0, noise[i]));
-  }
-}
-
 }  // namespace
 
-int quick_noise(bool gaussian, double scale, int rounds, const u32* first, int count, double* noise,
-                u32* open) {
-  const QuickNoise quick(scale);
-  const auto wide = gaussian ? answer<true, true> : answer<false, true>;
-  const auto narrow = gaussian ? answer<true, false> : answer<false, false>;
-  const auto run = quick.is_wide() ? wide : narrow;
-  u32 state[kBlockWords], waiting[kMostNoise];
-  std::memcpy(state, first, sizeof state);
-  const int padded = (count + kBatch - 1) / kBatch * kBatch;
-  for (int i = 0; i < padded; ++i) waiting[i] = i;
-  int opened = 0;
-  // Elements whose attempts have all failed go on to the next page together.
-  for (int left; count; count = left, ++state[15]) {
-    left = 0;
-    for (int done = 0; done < count; done += kBatch) {
-      const int n = lesser(count - done, kBatch);
-      double later[kBatch], *answers = state[15] ? later : noise + done;
-      float leads[kBatch];
-      if (!run(quick, rounds, state, waiting + done, n, answers, leads) && !state[15]) continue;
-      for (int i = 0; i < n; ++i) {
-        const u32 element = waiting[done + i];
-        if (answers[i] != answers[i]) {
-          (quick.is_spent(leads[i]) ? waiting[left++] : open[opened++]) = element;
-        } else if (state[15]) {
-          noise[element] = answers[i];
-        }
-      }
-    }
-  }
-  return opened;
-}
-
-void add_noise(const NoiseGrid& grid, Type type, int count, const void* values, const double* noise,
-               void* out) {
-  const auto run = type == Type::float32    ? run_add_noise<Type::float32>
-                   : type == Type::float64  ? run_add_noise<Type::float64>
-                   : type == Type::bfloat16 ? run_add_noise<Type::bfloat16>
-                   : type == Type::int32    ? run_add_noise<Type::int32>
-                   : type == Type::int64    ? run_add_noise<Type::int64>
-                                            : run_add_noise<Type::none>;
-  run(grid, type, count, values, noise, out);
+void transposed(int rounds, const u32* __restrict state, const u32* __restrict offsets, int count,
+                Batch& __restrict out) {
+  const auto word = [&](std::size_t n, int i) CHACHA_INLINE_LAMBDA {
+    Word offset;
+    std::memcpy(&offset, offsets + n, sizeof offset);
+    return i == 12 ? offset + state[i] : Word{} + state[i];
+  };
+  for_each_vector(rounds, count, word, [&](std::size_t n, Word* x) CHACHA_INLINE_LAMBDA {
+    CHACHA_UNROLL
+    for (int i = 0; i < kBlockWords; ++i) std::memcpy(out.words[i] + n, x + i, sizeof(Word));
+  });
 }
 
 void consecutive(Map map, int rounds, const u32* state, std::size_t bytes, void* out) {

@@ -1,4 +1,4 @@
-// The SIMD kernels: kernel.cpp is compiled once for each instruction set.
+// The SIMD kernels: kernel.cpp and noise_kernel.cpp are compiled once for each instruction set.
 #pragma once
 
 #include <cstddef>
@@ -21,12 +21,15 @@ struct Batch {
 
 // `consecutive` writes `bytes` of mapped blocks, counting up in word 12 alone.
 // `unrelated` writes the mapped blocks of the first `count` states, and may fill all kBatch.
+// `transposed` writes the blocks that are `offsets` after a state's, and may use all kBatch.
 // `quick_noise` writes the noise of `count` elements from the state's counter on, but for those
 // that QuickNoise leaves open: it lists and counts them. Both arrays have room for kMostNoise.
 // `add_noise` is NoiseGrid::add on arrays. Null values count as 0.
 FRAZIL_SIMD_DECLARE(void consecutive(Map map, int rounds, const u32* state, std::size_t bytes,
                                      void* out);
                     void unrelated(Map map, int rounds, const Batch& batch, int count, void* out);
+                    void transposed(int rounds, const u32* state, const u32* offsets, int count,
+                                    Batch& out);
                     int quick_noise(bool gaussian, double scale, int rounds, const u32* state,
                                     int count, double* noise, u32* open);
                     void add_noise(const NoiseGrid& grid, Type type, int count, const void* values,
