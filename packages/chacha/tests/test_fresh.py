@@ -143,23 +143,20 @@ def test_pmap_compares_its_keys(cpu, key):
 @pytest.mark.parametrize("outer", [True, False])
 @pytest.mark.parametrize("inner", [True, False])
 def test_nested_shard_maps(cpu, key, outer, inner):
-    def run(axes):
-        def local(k, x):
-            return noised(chacha.fold_in(k, jax.lax.axis_index(axes)), x)
+    # The keys come as arguments, since jax 0.9.2 cannot compile axis_index in a nested shard_map.
+    def run(keys, outer_keys, inner_keys):
+        specs = {"in_specs": (inner_keys, P("b")), "out_specs": P("b")}
+        nested = jax.shard_map(jax.vmap(noised), axis_names={"b"}, check_vma=inner, **specs)
+        mapped = over_shards(
+            nested, (outer_keys, P("a")), P("a"), axis_names={"a"}, check_vma=outer
+        )
+        return np.asarray(jax.jit(mapped)(keys, ROWS))
 
-        specs = {"in_specs": (P(), P("b")), "out_specs": P("b")}
-        nested = jax.shard_map(local, axis_names={"b"}, check_vma=inner, **specs)
-        mapped = over_shards(nested, (P(), P("a")), P("a"), axis_names={"a"}, check_vma=outer)
-        return np.asarray(jax.jit(mapped)(key, ROWS))
-
-    with pytest.raises(AT_RUN_TIME, match=r"mesh axes|given one key"):
-        run("b")
+    for specs in [(P(), P("b")), (P("a"), P())]:
+        with pytest.raises(AT_RUN_TIME, match=r"mesh axes|given one key"):
+            run(split(key), *specs)
     keys = split(key, 4)
-    nested = jax.shard_map(
-        jax.vmap(noised), in_specs=P("b"), out_specs=P("b"), axis_names={"b"}, check_vma=inner
-    )
-    mapped = over_shards(nested, P("a"), P("a"), axis_names={"a"}, check_vma=outer)
-    assert_array_equal(jax.jit(mapped)(keys, ROWS), jax.vmap(noised)(keys, ROWS))
+    assert_array_equal(run(keys, P("a"), P("b")), jax.vmap(noised)(keys, ROWS))
 
 
 def test_vmap_inside_shard_map(cpu, key):
