@@ -8,6 +8,7 @@ that ours is faster.
 
 import argparse
 import copy
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -85,14 +86,46 @@ SAMPLERS: dict[str, Callable[..., Any]] = {
     "gamma": lambda r, k, n: r.gamma(k, 2.5, (n,)),
     "binomial": lambda r, k, n: r.binomial(k, 100, 0.3, (n,)),
 }
-COSTLY = ("split", "permutation", "gamma", "binomial")  # These draw a sixteenth as many.
+
+
+def with_shape(name: str, *parameters: Any, width: int = 1) -> Callable[..., Any]:
+    """`width` is the number of values in one draw."""
+    return lambda r, k, n: getattr(r, name)(k, *parameters, shape=(n // width,))
+
+
+QUARTERS = np.full(4, 0.25, np.float32)
+for parameters, names in {
+    (): "bits cauchy logistic maxwell rademacher",
+    (0.5,): "chisquare geometric loggamma lognormal pareto rayleigh t wald",
+    (2.0, 3.0): "beta double_sided_maxwell f weibull_min",
+}.items():
+    SAMPLERS |= {name: with_shape(name, *parameters) for name in names.split()}
+SAMPLERS |= {
+    "ball": with_shape("ball", 4, width=4),
+    "choice": with_shape("choice", 1000),
+    "dirichlet": with_shape("dirichlet", 8 * QUARTERS, width=4),
+    "generalized_normal": with_shape("generalized_normal", 1.5),
+    "multinomial": lambda r, k, n: r.multinomial(k, 100.0, QUARTERS, shape=(n // 4, 4)),
+    "multivariate_normal": with_shape("multivariate_normal", QUARTERS, np.eye(4), width=4),
+    "orthogonal": with_shape("orthogonal", 4, width=16),
+    "triangular": with_shape("triangular", 0.0, 1.0, 3.0),
+}
+# These draw a sixteenth as many.
+COSTLY = {"ball", "beta", "binomial", "chisquare", "dirichlet", "f", "gamma", "generalized_normal"}
+COSTLY |= {"loggamma", "multinomial", "orthogonal", "permutation", "split", "t"}
+
+
+def with_each(function: Any, keys: list[jax.Array]) -> Call:
+    """Takes the keys in turn: how long a rejection sampler loops depends on its key."""
+    turns = itertools.cycle(keys)
+    return lambda: function(next(turns))
 
 
 def keyed(module: Any, name: str) -> Iterator[Case]:
     for count in (SMALL, LARGE // 16 if name in COSTLY else LARGE):
         ours, theirs = (jax.jit(partial(SAMPLERS[name], r, n=count)) for r in (module, jax.random))
-        calls = {"frazil": partial(ours, chacha.key(SECRET))}
-        calls["threefry"] = partial(theirs, jax.random.key(0))
+        calls = {"frazil": with_each(ours, [chacha.insecure_key(i) for i in range(32)])}
+        calls["threefry"] = with_each(theirs, [jax.random.key(i) for i in range(32)])
         yield f"{module.__name__}.{name}", count, calls
 
 
