@@ -109,6 +109,24 @@ def test_checked_draws_run_between_the_cuda_graphs_of_a_loop(key):
         assert_array_equal(*on_both(graphed, child))
 
 
+def test_cuda_graphs_hold_draws_and_replay_them_with_each_new_key(key):
+    def walk(key):
+        def step(state, _):
+            key, one, two = jax.random.split(state[0], 3)
+            tree = [x + jax.random.randint(one, x.shape, 0, 9) for x in state[1]]
+            return (key, chacha.add_gaussian_noise(two, tree, 9.0)), None
+
+        start = [jnp.zeros(5, "i4"), jnp.zeros(99, "i4")]
+        return jnp.concatenate(jax.lax.scan(step, (key, start), length=3)[0][1])
+
+    graphed = jax.jit(walk, compiler_options={"xla_gpu_graph_min_graph_size": 1})
+    text = graphed.lower(key).as_text()
+    assert "frazil_chacha_draw_queued" in text
+    assert "frazil_chacha_leaves_queued" in text
+    for child in list(jax.random.split(key, 40)):  # More buffers than XLA keeps recordings for.
+        assert_array_equal(*on_both(graphed, child))
+
+
 def test_torch_fills_are_ordered_on_the_current_stream():
     torch = pytest.importorskip("torch")
     array, generator = torch.zeros(10**6, device="cuda"), chacha.Generator()

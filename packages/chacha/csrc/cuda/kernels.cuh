@@ -48,8 +48,10 @@ struct Slot {
 
 #ifdef __HIPCC__
 using RoundLanes = OneLane;
+template <int kLeast>
+using MultiplyingLanes = OneLane;
 #else
-static __constant__ u32 opaque_one = 1;
+static __constant__ u32 opaque_one = 1, opaque_byte = 1 << 8, opaque_half = 1 << 16;
 
 // Adds as a * 1 + b with a 1 that the compiler cannot see, which pins every addition to the
 // multiplier and leaves the integer pipe to the xors and rotations.
@@ -63,9 +65,26 @@ struct RoundLanes : OneLane {
 #endif
   }
 };
+
+// Gives the multiplier the rotations by whole bytes too, from kLeast bits up: a dot product picks
+// out the top bytes, and a product shifts the rest. That is two instructions for one, so it pays
+// only until the two pipes are equally busy. It is kept to Hopper, where that was measured.
+template <int kLeast>
+struct MultiplyingLanes : RoundLanes {
+  template <int N>
+  static CHACHA_INLINE Word rotate(Word x) {
+#if __CUDA_ARCH__ == 900
+    if constexpr (N == 16) return x * opaque_half + __dp2a_lo(x, 1u << 8, 0u);
+    if constexpr (N == 8 && kLeast == 8) return x * opaque_byte + __dp4a(x, 1u << 24, 0u);
+#endif
+    return OneLane::rotate<N>(x);
+  }
+};
 #endif
 
-// `block` without a loop, which is faster and much more code.
+// `block` without a loop, which is faster and much more code. kAlone says that the caller has no
+// arithmetic of its own for the multiplier.
+template <bool kAlone = false>
 __device__ __forceinline__ void unrolled_block(const u32* state, int rounds, u32* x) {
   CHACHA_UNROLL
   for (int i = 0; i < kBlockWords; ++i) x[i] = state[i];
@@ -73,7 +92,12 @@ __device__ __forceinline__ void unrolled_block(const u32* state, int rounds, u32
   CHACHA_UNROLL
   for (int done = 2; done < 20; done += 2) {
     if ((done == 8 || done == 12) && done == rounds) break;
-    double_round<RoundLanes>(x);
+    one_round<MultiplyingLanes<16>, 0>(x);
+    if (kAlone && done % 4 == 0) {
+      one_round<MultiplyingLanes<8>, 1>(x);
+    } else {
+      one_round<MultiplyingLanes<16>, 1>(x);
+    }
   }
   CHACHA_UNROLL
   for (int i = 0; i < kBlockWords; ++i) x[i] += state[i];
@@ -95,13 +119,16 @@ __device__ __forceinline__ void mapped_block(const Plan& plan, u64 row, u64 inde
 // The launcher sees to it that the counter does not carry out of word 12 on the way, and that
 // the plan has no shard axes.
 //
-// The integer pipe is the limit: it alone does the xors and rotations, 640 a ChaCha20 block. So
-// the loop holds nothing else for it: no bounds, no addresses, no counter but word 12.
+// The integer pipe is the limit: it does the xors and most rotations, of 640 in a ChaCha20 block.
+// So the loop holds nothing else for it: no bounds, no addresses, no counter but word 12.
+//
+// A row is written from its end, so that the next kernel finds its start still in the L2 cache.
 template <int kRounds, Map M>
 __global__ void __launch_bounds__(kThreads)
     long_rows(const CHACHA_GRID_CONSTANT Plan plan, int steps) {
   const Stage stage;
-  const u64 row = blockIdx.y, column = u64{blockIdx.x} * steps * kThreads + threadIdx.x;
+  const u64 row = blockIdx.y;
+  const u64 column = u64{gridDim.x - 1 - blockIdx.x} * steps * kThreads + threadIdx.x;
   u32 state[kBlockWords];
   // Plan::start's divisions would cost the state its place in the warp's shared registers.
   const u64 start = plan.first + plan.position.item(row * plan.position.items.step) * plan.stride;
@@ -113,7 +140,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, state[12] += kThreads, out += 4 * kThreads) {
     u32 x[kBlockWords];
-    unrolled_block(state, kRounds, x);
+    unrolled_block<M == Map::none>(state, kRounds, x);
     Maps<OneLane>::apply<M>(x);
     stage.put(x);
     CHACHA_UNROLL

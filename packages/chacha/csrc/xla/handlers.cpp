@@ -46,6 +46,17 @@ ffi::Error on_gpu(void* stream, ffi::ScratchAllocator scratch, ffi::RemainingArg
   });
 }
 
+// Only launches, so XLA may record it in a CUDA graph with the kernels around it.
+template <auto decode>
+ffi::Error queued_on_gpu(void* stream, ffi::RemainingArgs args, ffi::RemainingRets results,
+                         Spec spec) {
+  return guard("", [&] {
+    const Call call = decode(args, results, spec);
+    if (call.unchecked) throw std::invalid_argument("frazil.chacha: expected checked parameters");
+    gpu::enqueue(call.plans, stream);
+  });
+}
+
 ffi::Error distinct_on_cpu(ffi::AnyBuffer keys, ffi::Result<ffi::AnyBuffer> out) {
   return guard("", [&] {
     const u64 count = count_keys(keys, *out);
@@ -63,9 +74,8 @@ ffi::Error distinct_on_gpu(void* stream, ffi::ScratchAllocator scratch, ffi::Any
 }
 
 auto cpu_call() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
-auto gpu_call() {
-  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void*>>().Ctx<ffi::ScratchAllocator>();
-}
+auto queued_call() { return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void*>>(); }
+auto gpu_call() { return queued_call().Ctx<ffi::ScratchAllocator>(); }
 
 template <class Binding>
 auto with_spec(Binding call) {
@@ -79,8 +89,12 @@ auto with_keys(Binding call) {
 
 XLA_FFI_DEFINE_HANDLER(kDrawOnCpu, on_cpu<decode_draw>, with_spec(cpu_call()));
 XLA_FFI_DEFINE_HANDLER(kDrawOnGpu, on_gpu<decode_draw>, with_spec(gpu_call()));
+XLA_FFI_DEFINE_HANDLER(kDrawQueued, queued_on_gpu<decode_draw>, with_spec(queued_call()),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kLeavesOnCpu, on_cpu<decode_leaves>, with_spec(cpu_call()));
 XLA_FFI_DEFINE_HANDLER(kLeavesOnGpu, on_gpu<decode_leaves>, with_spec(gpu_call()));
+XLA_FFI_DEFINE_HANDLER(kLeavesQueued, queued_on_gpu<decode_leaves>, with_spec(queued_call()),
+                       {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER(kDistinctOnCpu, distinct_on_cpu, with_keys(ffi::Ffi::Bind()));
 XLA_FFI_DEFINE_HANDLER(kDistinctOnGpu, distinct_on_gpu, with_keys(gpu_call()));
 
@@ -89,12 +103,14 @@ XLA_FFI_DEFINE_HANDLER(kDistinctOnGpu, distinct_on_gpu, with_keys(gpu_call()));
 Platforms handlers() {
   Platforms platforms;
   const auto add = [&](const char* target, XLA_FFI_Handler* cpu, XLA_FFI_Handler* gpu) {
-    platforms["cpu"][target] = reinterpret_cast<void*>(cpu);
+    if (cpu) platforms["cpu"][target] = reinterpret_cast<void*>(cpu);
     if (gpu::platform()) platforms[gpu::platform()][target] = reinterpret_cast<void*>(gpu);
   };
   add("frazil_chacha_draw", kDrawOnCpu, kDrawOnGpu);
   add("frazil_chacha_leaves", kLeavesOnCpu, kLeavesOnGpu);
   add("frazil_chacha_distinct", kDistinctOnCpu, kDistinctOnGpu);
+  add("frazil_chacha_draw_queued", nullptr, kDrawQueued);
+  add("frazil_chacha_leaves_queued", nullptr, kLeavesQueued);
   return platforms;
 }
 

@@ -33,8 +33,13 @@ _SMALL_LEAF = 2**20
 for _platform, _targets in _native.handlers().items():
     for _name, _handler in _targets.items():
         jax.ffi.register_ffi_target(_name, _handler, platform=_platform)
-jax.ffi.register_ffi_target_as_batch_partitionable(TARGET)
-jax.ffi.register_ffi_target_as_batch_partitionable(_DISTINCT)
+for _name in (TARGET, f"{TARGET}_queued", _DISTINCT):
+    jax.ffi.register_ffi_target_as_batch_partitionable(_name)
+
+
+def _target(name: str, platform: str, spec: Spec) -> str:
+    """A call that need not wait for a verdict goes to a handler that CUDA graphs can hold."""
+    return f"{name}_queued" if platform == "cuda" and not spec.unchecked else name
 
 
 def _devices(context: Any) -> int:
@@ -196,7 +201,7 @@ def lower(platform: str, ctx: Any, *operands: Any, spec: Spec) -> list[Any]:
     shape = (*rows, *cuts.extents)
     out = _call(
         ctx,
-        TARGET,
+        _target(TARGET, platform, spec),
         values,
         (shape, spec.dtype, cuts.memory_order(rank, len(shape))),
         rows if devices > 1 else None,
@@ -221,7 +226,8 @@ def lower_leaves(platform: str, ctx: Any, *operands: Any, specs: tuple[Spec, ...
         )
         shared = specs[0]._replace(unchecked=any(specs[i].unchecked for i in small))
         fields = _fields(shared, False, [specs[i].first for i in small])
-        results = jax.ffi.ffi_lowering(_LEAVES)(inner, *(operands[i] for i in places), spec=fields)
+        call = jax.ffi.ffi_lowering(_target(_LEAVES, platform, shared))
+        results = call(inner, *(operands[i] for i in places), spec=fields)
         outs = dict(zip(small, results, strict=True))
     for i, spec in enumerate(specs):
         if i not in outs:
