@@ -1,12 +1,15 @@
 """What several families of lowerings share: ATen's conventions for axes, and gradients."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ... import _native
-from ..._arguments import as_ints, normalize_axes, normalize_axis
+from ..._arguments import as_ints, normalize_axes, normalize_axis, replaced
 from ..._native import Session, Tensor
 
 Dims = int | Sequence[int] | None
+# By the numbers that ATen's losses take.
+REDUCTIONS = ("none", "mean", "sum")
 
 
 def axis_of(x: Tensor, dim: int) -> int:
@@ -50,3 +53,24 @@ def transposed(function: Callable[[Tensor], Tensor], grad: Tensor, shape: Sequen
 def only(wanted: Sequence[bool], *results: Tensor | None) -> tuple[Tensor | None, ...]:
     """A backward operator's results, with None for those that its `output_mask` leaves out."""
     return tuple(x if keep else None for x, keep in zip(results, wanted, strict=True))
+
+
+def maker(x: Tensor) -> tuple[str, dict[str, Any], list[Tensor]]:
+    """The name, settings and inputs of the primitive that makes x, or blanks if x is computed."""
+    return _native.producer(x) or ("", {}, [])
+
+
+def source(x: Tensor, primitive: str) -> Tensor | None:
+    """The first input of the operation that makes x, if that is pending and has this name."""
+    name, _, inputs = maker(x)
+    return inputs[0] if name == primitive else None
+
+
+def along(x: Tensor, axis: int, ndim: int) -> Tensor:
+    """The elements of x along one of `ndim` axes."""
+    return _native.reshape(x, replaced((1,) * ndim, axis, x.size))
+
+
+def checked(x: Tensor, is_valid: Tensor) -> Tensor:
+    """The integers x. Computing them raises IndexError unless `is_valid` holds, with no wait."""
+    return x + _native.wrap_index(_native.where(is_valid, 0, 1), 1)

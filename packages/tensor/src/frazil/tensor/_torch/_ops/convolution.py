@@ -7,6 +7,7 @@ import torch
 
 from ... import _native
 from ..._arguments import expand
+from ..._array._autocast import uses_tf32
 from ..._native import Tensor
 from .common import gradients, only
 from .registry import aten, lowers, not_floating
@@ -28,15 +29,15 @@ def convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
-    rank = weight.ndim - 2
+    rank, tf32 = weight.ndim - 2, uses_tf32("convolutions")
     stride, padding, dilation = (
         expand("convolution", "an option", values, rank) for values in (stride, padding, dilation)
     )
     if is_transposed:
         extra = expand("convolution", "output_padding", output_padding, rank)
-        y = _native.convolution_transpose(x, weight, stride, padding, extra, dilation, groups)
+        y = _native.convolution_transpose(x, weight, stride, padding, extra, dilation, groups, tf32)
     else:
-        y = _native.convolution(x, weight, stride, padding, dilation, groups)
+        y = _native.convolution(x, weight, stride, padding, dilation, groups, tf32)
     return y if bias is None else y + bias.reshape(bias.shape + (1,) * rank)
 
 

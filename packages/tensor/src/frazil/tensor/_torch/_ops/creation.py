@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ... import _native
 from ..._arguments import CPU
 from ..._array import _grids
+from ..._array._creation import asarray
 from ..._array._dtypes import int64
 from ..._native import Device, DType, Tensor
 from ..._typing import Operand, Scalar
 from .._types import from_torch_device, from_torch_dtype
-from .promotion import converted, default_float, number_as, number_dtype
+from .promotion import converted, default_float, floating, number_as, number_dtype, result_dtype
 from .registry import aten, lowers
 
 
@@ -99,15 +101,74 @@ def to_copy(x: Tensor, **options: Any) -> Tensor:
     return converted(x, *placement(options, x.dtype, x.device))
 
 
+@lowers(torch.ops.prims.convert_element_type, allows_complex=True)
+def convert(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return to_copy(x, dtype=dtype)
+
+
 @lowers(aten.copy, allows_complex=True)
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     return fill(x, source)
 
 
-@lowers(aten.clone, aten.alias, aten.lift_fresh, aten.lift_fresh_copy, allows_complex=True)
+@lowers(
+    aten.clone,
+    aten.alias,
+    aten.alias_copy,
+    aten.lift,
+    aten.lift_fresh,
+    aten.lift_fresh_copy,
+    allows_complex=True,
+)
 def clone(x: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
     return Tensor(x)
 
 
-lowers(aten.detach, allows_complex=True)(_native.stop_gradient)
+lowers(aten.detach, aten.detach_copy, allows_complex=True)(_native.stop_gradient)
 lowers(aten._local_scalar_dense, allows_complex=True)(_native.item)
+
+
+lowers(aten.is_same_size, allows_complex=True)(lambda x, y: x.shape == y.shape)
+lowers(aten.sym_size.int, allows_complex=True)(lambda x, dim: x.shape[dim])
+lowers(aten.sym_numel, allows_complex=True)(lambda x: x.size)
+
+
+@lowers(
+    aten._assert_tensor_metadata,
+    aten.sym_constrain_range,
+    aten.sym_constrain_range_for_size,
+    allows_complex=True,
+)
+def hint(*args: Any, **kwargs: Any) -> None:
+    """These record what tracing assumed, and compute nothing."""
+
+
+@lowers(aten._assert_async, allows_complex=True)
+def assert_async(condition: Tensor, message: str = "an assertion failed") -> None:
+    if not condition._abstract:
+        assert_scalar(bool(condition), message)
+
+
+@lowers(aten._assert_scalar)
+def assert_scalar(condition: Scalar, message: str) -> None:
+    if not condition:
+        raise RuntimeError(message)
+
+
+@lowers(aten.linspace, allows_complex=True)
+def linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tensor:
+    dtype, device = placement(options, floating(result_dtype(start, end, 0.0)))
+    ends = [converted(x, dtype, device) if dtype.kind in "iu" else x for x in (start, end)]
+    return _grids.linspace(ends[0], ends[1], steps, dtype=dtype, device=device)
+
+
+def _triangle_indices(find: Callable[..., Any]) -> Callable[..., Tensor]:
+    def lowering(rows: int, columns: int, offset: int = 0, **options: Any) -> Tensor:
+        dtype, device = placement(options, int64)
+        return asarray(np.stack(find(rows, offset, columns)), dtype=dtype, device=device)
+
+    return lowering
+
+
+lowers(aten.tril_indices)(_triangle_indices(np.tril_indices))
+lowers(aten.triu_indices)(_triangle_indices(np.triu_indices))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ... import _native
 from ..._array import _elementwise as E
-from ..._array._dtypes import bool_
+from ..._array._dtypes import bool_, widen
 from ..._native import Tensor
 from ..._typing import Operand, Scalar
 from .promotion import common_device, converted, exact, pointwise, promoted, result_dtype
@@ -16,21 +16,18 @@ for _name in (
     *("tanh", "exp", "expm1", "log", "log10", "log1p", "log2", "sqrt", "rsqrt", "sigmoid"),
 ):
     lowers(getattr(aten, _name), allows_complex=True)(exact(getattr(_native, _name), to_float=True))
-lowers(aten.erf)(exact(_native.erf, to_float=True))
-lowers(aten.erfinv)(exact(_native.erfinv, to_float=True))
+for _name in ("erf", "erfc", "erfinv", "lgamma", "digamma"):
+    lowers(getattr(aten, _name))(exact(getattr(E, _name), to_float=True))
 lowers(aten.reciprocal, allows_complex=True)(exact(E.reciprocal, to_float=True))
-lowers(aten.neg, allows_complex=True)(_native.negative)
+lowers(aten.neg, aten._neg_view, allows_complex=True)(_native.negative)
 lowers(aten.ceil)(_native.ceil)
 lowers(aten.floor)(_native.floor)
 lowers(aten.trunc)(_native.trunc)
-lowers(aten.round.default)(_native.round)
 lowers(aten.signbit)(_native.signbit)
 lowers(aten.bitwise_not)(_native.bitwise_invert)
 lowers(aten.logical_not, allows_complex=True)(E.logical_not)
 lowers(aten.isnan, allows_complex=True)(E.isnan)
 lowers(aten.isinf, allows_complex=True)(E.isinf)
-lowers(aten._conj, aten._conj_physical, allows_complex=True)(_native.conj)
-lowers(aten.complex)(_native.make_complex)
 
 _add = exact(_native.add, 2)
 _subtract = exact(_native.subtract, 2)
@@ -178,3 +175,29 @@ lowers(aten.addcmul, allows_complex=True)(pointwise(lambda x, a, b, value=1: x +
 lowers(aten.addcdiv, allows_complex=True)(pointwise(lambda x, a, b, value=1: x + value * a / b, 3))
 lowers(aten.rad2deg)(pointwise(lambda x: x * (180 / math.pi), to_float=True))
 lowers(aten.deg2rad)(pointwise(lambda x: x * (math.pi / 180), to_float=True))
+
+
+lowers(aten.fmax)(_on_promoted(lambda x, y: E.where(E.isnan(y) | (x >= y), x, y)))
+lowers(aten.fmin)(_on_promoted(lambda x, y: E.where(E.isnan(y) | (x <= y), x, y)))
+_polygamma = pointwise(lambda x, n: E.polygamma(n, x), to_float=True)
+lowers(aten.polygamma)(lambda n, x: _polygamma(x, n))
+
+
+def _lerp(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """Counts from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    from_start, from_end = start + weight * (end - start), end - (end - start) * (1 - weight)
+    if isinstance(weight, Tensor):
+        return E.where(abs(weight) < 0.5, from_start, from_end)
+    return from_start if abs(weight) < 0.5 else from_end
+
+
+lowers(aten.lerp, allows_complex=True)(pointwise(_lerp, 3))
+
+
+@lowers(aten.round)
+def round_to(x: Tensor, *, decimals: int = 0) -> Tensor:
+    if not decimals:
+        return _native.round(x)
+    wide, power = widen(x), 10.0 ** abs(decimals)
+    rounded = E.round(wide * power) / power if decimals > 0 else E.round(wide / power) * power
+    return rounded.astype(x.dtype)

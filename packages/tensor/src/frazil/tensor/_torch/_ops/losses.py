@@ -1,57 +1,58 @@
-"""Losses, with their gradients."""
+"""Losses between two tensors of one shape, with their gradients."""
 
-from ... import _native
-from ..._arguments import replaced
-from ..._array import _elementwise as E
-from ..._array._dtypes import int64, widen
-from ..._array._indexing import take
-from ..._array._manipulation import expand_dims
+from collections.abc import Callable
+
+from ..._array._manipulation import broadcast_arrays
 from ..._native import Tensor
 from ...nn import functional as F
-from .common import filled_like
+from .common import REDUCTIONS, gradients
+from .promotion import result_dtype
 from .registry import aten, lowers
 
-_REDUCTIONS = ("none", "mean", "sum")
+
+def _like_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Our losses are at least float32, while ATen's have the dtype of their operands."""
+    return lambda x, y, *options: function(x, y, *options).astype(result_dtype(x, y))
 
 
-def _label_weights(x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
-    counted = target != ignore_index
-    if weight is None:
-        return counted.astype(widen(x).dtype)
-    return E.where(counted, take(widen(weight), E.where(counted, target, 0)), 0.0)
+def _backward_of(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda grad, x, *rest: gradients(lambda x: loss(x, *rest), grad, x)[0]
 
 
-@lowers(aten.nll_loss_forward, aten.nll_loss2d_forward)
-def nll_loss(
-    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
-) -> tuple[Tensor, Tensor]:
-    target = target.astype(int64).reshape(target.shape if x.ndim > 1 else ())
-    loss = F.nll_loss(
-        x, target, weight, ignore_index=ignore_index, reduction=_REDUCTIONS[reduction]
-    )
-    if reduction == 0 and x.ndim > 1:
-        return loss.astype(x.dtype), filled_like(x, 0, ())
-    total = _label_weights(x, target, weight, ignore_index).sum()
-    return loss.astype(x.dtype), E.stop_gradient(total).astype(x.dtype)
+def _mse(x: Tensor, y: Tensor, reduction: int = 1) -> Tensor:
+    return F.mse_loss(*broadcast_arrays(x, y), reduction=REDUCTIONS[reduction])
 
 
-@lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)
-def nll_loss_backward(
-    grad: Tensor,
+def _huber(x: Tensor, y: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    return F.huber_loss(*broadcast_arrays(x, y), reduction=REDUCTIONS[reduction], delta=delta)
+
+
+def _smooth_l1(x: Tensor, y: Tensor, reduction: int = 1, beta: float = 1.0) -> Tensor:
+    return F.smooth_l1_loss(*broadcast_arrays(x, y), reduction=REDUCTIONS[reduction], beta=beta)
+
+
+def _binary(x: Tensor, y: Tensor, weight: Tensor | None = None, reduction: int = 1) -> Tensor:
+    return F.binary_cross_entropy(x, y, weight, reduction=REDUCTIONS[reduction])
+
+
+for _name, _loss in {
+    "mse_loss": _mse,
+    "huber_loss": _huber,
+    "smooth_l1_loss": _smooth_l1,
+    "binary_cross_entropy": _binary,
+}.items():
+    lowers(getattr(aten, _name))(_like_input(_loss))
+    lowers(getattr(aten, f"{_name}_backward"))(_backward_of(_loss))
+
+
+@lowers(aten.binary_cross_entropy_with_logits)
+def binary_cross_entropy_with_logits(
     x: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignore_index: int,
-    total_weight: Tensor,
+    y: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: int = 1,
 ) -> Tensor:
-    axis = min(x.ndim - 1, 1)
-    target = target.astype(int64).reshape(replaced(x.shape, axis))
-    slope = widen(grad) / widen(total_weight) if _REDUCTIONS[reduction] == "mean" else widen(grad)
-    slope = E.where(
-        target == ignore_index, 0, -slope * _label_weights(x, target, weight, ignore_index)
-    )
-    classes = _native.iota(replaced((1,) * x.ndim, axis, x.shape[axis]), x.device)
-    return E.where(classes == expand_dims(target, axis), expand_dims(slope, axis), 0).astype(
-        x.dtype
-    )
+    return F.binary_cross_entropy_with_logits(
+        x, y, weight, reduction=REDUCTIONS[reduction], pos_weight=pos_weight
+    ).astype(y.dtype)

@@ -7,11 +7,12 @@ from typing import Any
 from ... import _native
 from ..._arguments import replaced
 from ..._array import _elementwise as E
-from ..._array._dtypes import finfo, widen
+from ..._array._dtypes import finfo, uint8, widen
 from ..._native import Tensor
+from ...linalg import vector_norm
 from ...nn import functional as F
-from .common import filled_like, only
-from .registry import aten, lowers
+from .common import filled_like, gradients, only
+from .registry import aten, lowers, not_floating
 
 _Results = tuple[Tensor | None, ...]
 
@@ -81,6 +82,11 @@ def rms_norm(x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float 
     eps = finfo(widen(x)).eps if eps is None else eps
     y, _, mean_square = _native.normalize(x, weight, None, _trailing(x, shape), eps, False)
     return y, E.stop_gradient(E.rsqrt(mean_square + eps))
+
+
+lowers(aten.rms_norm, unless=lambda x, shape, weight=None, eps=None: not_floating(x))(
+    lambda x, shape, weight=None, eps=None: rms_norm(x, shape, weight, eps)[0]
+)
 
 
 @lowers(aten._fused_rms_norm_backward)
@@ -225,3 +231,54 @@ def batch_norm_backward(
     return only(
         wanted, dx.astype(x.dtype), *(s.reshape(x.shape[1]).astype(dtype) for s in (dw, db))
     )
+
+
+def _with_reserve(x: Tensor, results: _Results) -> _Results:
+    """Adds the scratch space that cuDNN would pass to the backward operator."""
+    return *results[:3], _native.full((0,), 0, uint8, x.device), *results[3:]
+
+
+@lowers(aten.cudnn_batch_norm, unless=_updates_statistics)
+def cudnn_batch_norm(x: Tensor, *args: Any) -> _Results:
+    y, *statistics = batch_norm(x, *args)[:3]
+    is_training = args[4]
+    return _with_reserve(x, (y, *(s if s is None or is_training else s[:0] for s in statistics)))
+
+
+@lowers(aten.cudnn_batch_norm_backward)
+def cudnn_batch_norm_backward(x: Tensor, grad: Tensor, *args: Any) -> _Results:
+    weight, running_mean, running_var, mean, scale, eps, _ = args
+    return batch_norm_backward(
+        grad, x, weight, running_mean, running_var, mean, scale, True, eps, [True] * 3
+    )
+
+
+@lowers(aten._batch_norm_with_update_functional)
+def batch_norm_with_update(x: Tensor, *args: Any) -> _Results:
+    return _with_reserve(x, batch_norm(x, *args[:4], True, *args[4:]))
+
+
+@lowers(aten._batch_norm_no_update)
+def batch_norm_with_no_update(x: Tensor, *args: Any) -> _Results:
+    return _with_reserve(x, batch_norm_in_evaluation(x, *args))
+
+
+lowers(aten.batch_norm_backward)(lambda *args: batch_norm_backward(*args[:-1]))
+
+
+def _other_axes(x: Tensor, dim: int) -> list[int]:
+    return [axis for axis in range(x.ndim) if axis != dim % x.ndim]
+
+
+@lowers(aten._weight_norm_interface)
+def weight_norm(direction: Tensor, size: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    norms = vector_norm(widen(direction), axis=_other_axes(direction, dim), keepdims=True)
+    weight = widen(direction) * (size.reshape(norms.shape) / norms)
+    return weight.astype(direction.dtype), norms.reshape(size.shape)
+
+
+@lowers(aten._weight_norm_interface_backward)
+def weight_norm_backward(
+    grad: Tensor, direction: Tensor, size: Tensor, norms: Tensor, dim: int
+) -> _Results:
+    return tuple(gradients(lambda v, g: weight_norm(v, g, dim)[0], grad, direction, size))

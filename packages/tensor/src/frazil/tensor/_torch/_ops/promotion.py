@@ -11,6 +11,7 @@ from ..._array._dtypes import NARROW_FLOATS, bool_, complex64, float32, int64, k
 from ..._native import Device, DType, Tensor
 from ..._typing import Operand, Scalar
 from .._types import from_torch_dtype
+from .common import maker
 
 
 def default_float() -> DType:
@@ -70,6 +71,10 @@ def converted(x: Operand, dtype: DType, device: Device) -> Tensor:
     if not isinstance(x, Tensor):
         return _native.full((), number_as(x, dtype), dtype, device)
     if x.device != device:
+        # A constant is made again there, since a transfer cannot be part of a CUDA graph.
+        name, settings, _ = maker(x)
+        if name == "full":
+            x = _native.full(x.shape, settings["value"], x.dtype, device)
         x = _native.to_device(x, device)
     return x if x.dtype is dtype else _native.astype(x, dtype)
 

@@ -1,17 +1,20 @@
-"""Reductions, running totals and sorting."""
+"""Reductions, norms and running totals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from ... import _native
+from ... import _native, linalg
+from ..._array import _elementwise as E
 from ..._array import _reductions as R
-from ..._array import _sorting
-from ..._array._dtypes import int64, uint8
+from ..._array._dtypes import int64, uint8, widen
+from ..._array._manipulation import narrow
 from ..._native import DType, Tensor
 from .._types import from_torch_dtype
-from .common import Dims, axes_of, axis_of, with_an_axis
+from .common import Dims, along, axes_of, axis_of, gradients, with_an_axis
+from .promotion import promoted
 from .registry import aten, lowers
 
 
@@ -50,19 +53,6 @@ def _truth(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lowering
 
 
-def _with_position(position: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
-    def lowering(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-        rows, axis = with_an_axis(x), axis_of(x, dim)
-        places = position(rows, axis=axis, keepdims=True)
-        # Looking the value up gives the whole gradient to that place, as PyTorch does.
-        values = _native.gather(rows, places, axis)
-        if keepdim and x.ndim:
-            return values, places
-        return values.squeeze(axis), places.squeeze(axis)
-
-    return lowering
-
-
 lowers(aten.sum, allows_complex=True)(_total(R.sum))
 lowers(aten.prod, allows_complex=True)(_total(R.prod))
 lowers(aten.cumsum, allows_complex=True)(_running(R.cumulative_sum))
@@ -74,8 +64,6 @@ lowers(aten.argmin)(_plain(R.argmin))
 lowers(aten.logsumexp)(_plain(R.logsumexp))
 lowers(aten.any, allows_complex=True)(_truth(R.any))
 lowers(aten.all, allows_complex=True)(_truth(R.all))
-lowers(aten.max.dim)(_with_position(R.argmax))
-lowers(aten.min.dim)(_with_position(R.argmin))
 
 
 @lowers(aten.mean, allows_complex=True)
@@ -108,18 +96,80 @@ lowers(aten.var_mean.correction, allows_complex=True)(_with_mean(_spread(R.var))
 lowers(aten.std_mean.correction, allows_complex=True)(_with_mean(_spread(R.std)))
 
 
-@lowers(aten.topk)
-def top_k(
-    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> tuple[Tensor, Tensor]:
-    if not x.ndim:
-        return x, _native.full((), 0, int64, x.device)
-    values, places = _sorting.top_k(x, k, axis=dim, mode="largest" if largest else "smallest")
-    return values, places
+@lowers(aten.linalg_vector_norm, allows_complex=True)
+def vector_norm(
+    x: Tensor,
+    order: float = 2,
+    dims: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    x = x.astype(_total_dtype(x, dtype))
+    return linalg.vector_norm(x, axis=axes_of(x, dims), keepdims=keepdim, ord=order)
 
 
-@lowers(aten.sort)
-def sort(
-    x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
-) -> tuple[Tensor, Tensor]:
-    return top_k(x, with_an_axis(x).shape[dim], dim, descending)
+@lowers(aten._cdist_forward)
+def cross_distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
+    differences = widen(x)[..., :, None, :] - widen(y)[..., None, :, :]
+    return linalg.vector_norm(differences, axis=-1, ord=p).astype(x.dtype)
+
+
+@lowers(aten._cdist_backward)
+def cross_distances_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, _: Tensor) -> Tensor:
+    # PyTorch sums over the broadcast axes afterwards.
+    x = _native.broadcast_to(x, grad.shape[:-2] + x.shape[-2:])
+    return gradients(lambda x: cross_distances(x, y, p), grad, x)[0]
+
+
+@lowers(aten._pdist_forward)
+def pair_distances(x: Tensor, p: float = 2) -> Tensor:
+    first, second = np.triu_indices(len(x), 1)
+    return cross_distances(x, x, p)[first, second]
+
+
+@lowers(aten._pdist_backward)
+def pair_distances_backward(grad: Tensor, x: Tensor, p: float, _: Tensor) -> Tensor:
+    return gradients(lambda x: pair_distances(x, p), grad, x)[0]
+
+
+def _prefixes(combine: Callable[..., Sequence[Tensor]], axis: int, *parts: Tensor) -> list[Tensor]:
+    """Running results of an associative function of (*earlier, *later), in log2(n) rounds."""
+    found, length, shift = list(parts), parts[0].shape[axis], 1
+    while shift < length:
+        merged = combine(*(narrow(x, axis, i, length - shift) for i in (0, shift) for x in found))
+        heads = (narrow(x, axis, 0, shift) for x in found)
+        found = [_native.concatenate(pair, axis) for pair in zip(heads, merged, strict=True)]
+        shift *= 2
+    return found
+
+
+@lowers(aten.logcumsumexp, aten._logcumsumexp)
+def running_logsumexp(x: Tensor, dim: int) -> Tensor:
+    (found,) = _prefixes(lambda a, b: [E.logaddexp(a, b)], axis_of(x, dim), widen(with_an_axis(x)))
+    return found.reshape(x.shape).astype(x.dtype)
+
+
+def _running_extreme(beats: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    def better(old: Tensor, old_place: Tensor, new: Tensor, new_place: Tensor) -> list[Tensor]:
+        wins = E.isnan(new) | beats(new, old)
+        return [E.where(wins, new, old), E.where(wins, new_place, old_place)]
+
+    def lowering(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+        rows, axis = with_an_axis(x), axis_of(x, dim)
+        places = along(_native.iota((rows.shape[axis],), x.device), axis, rows.ndim)
+        values, places = _prefixes(better, axis, rows, _native.broadcast_to(places, rows.shape))
+        return values.reshape(x.shape), places.reshape(x.shape)
+
+    return lowering
+
+
+lowers(aten.cummax)(_running_extreme(E.greater_equal))
+lowers(aten.cummin)(_running_extreme(E.less_equal))
+lowers(aten._is_all_true)(R.all)
+lowers(aten._is_any_true)(R.any)
+
+
+@lowers(aten.equal, allows_complex=True)
+def equal(x: Tensor, y: Tensor) -> bool:
+    return x.shape == y.shape and bool(R.all(_native.equal(*promoted(x, y))))

@@ -72,9 +72,8 @@ def lowers(
 
 def _is_representable(value: Any, allows_complex: bool) -> bool:
     if isinstance(value, torch.Tensor):
-        return (
-            not value.is_nested
-            and _is_representable((value.dtype, value.layout, value.device), allows_complex)
+        return not value.is_nested and _is_representable(
+            (value.dtype, value.layout, value.device), allows_complex
         )
     if isinstance(value, list | tuple):
         return all(_is_representable(item, allows_complex) for item in value)
@@ -99,11 +98,21 @@ def supports(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     return refuses is None or not refuses(*args, **kwargs)
 
 
-def depends_on_values(op: OpOverload, args: Sequence[Any]) -> bool:
+def depends_on_values(
+    op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+) -> bool:
     """Whether the lowering reads values, for a shape or a number, and so cannot run under `jit`."""
-    if op is aten.index.Tensor:
-        return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
-    return torch.Tag.dynamic_output_shape in op.tags or torch.Tag.data_dependent_output in op.tags
+    if op in (aten.index.Tensor, aten.index_put.default):
+        indices = [i for i in args[1] if i is not None]
+        has_mask = any(i.dtype in (torch.bool, torch.uint8) for i in indices)
+        return has_mask and (op is aten.index.Tensor or len(indices) > 1)
+    if op is aten.repeat_interleave.Tensor:
+        return (kwargs or {}).get("output_size") is None
+    return (
+        op.overloadpacket in (aten._linalg_check_errors, aten._assert_async)
+        or torch.Tag.dynamic_output_shape in op.tags
+        or torch.Tag.data_dependent_output in op.tags
+    )
 
 
 def not_floating(x: torch.Tensor, *args: Any, **kwargs: Any) -> bool:

@@ -1,7 +1,7 @@
 """Views, and operators that cut, join or pad."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import _native
 from ..._arguments import as_ints, replaced
@@ -11,9 +11,9 @@ from ..._array._indexing import diagonal as _diagonal
 from ..._native import Tensor
 from ..._typing import Scalar
 from ...nn import functional as F
-from .common import Dims, axis_of, transposed
+from .common import Dims, axis_of, filled_like, transposed
 from .promotion import number_as, promoted
-from .registry import aten, lowers
+from .registry import LOWERINGS, aten, lowers, not_floating
 
 lowers(aten.view.default, aten._unsafe_view, allows_complex=True)(_native.reshape)
 lowers(aten.permute, allows_complex=True)(_native.transpose)
@@ -150,3 +150,62 @@ def triu(x: Tensor, diagonal: int = 0) -> Tensor:
 @lowers(aten.diagonal, allows_complex=True)
 def diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
     return _diagonal(x, offset=offset, axis1=first, axis2=second)
+
+
+@lowers(aten.diagonal_scatter, allows_complex=True)
+def diagonal_scatter(
+    x: Tensor, source: Tensor, offset: int = 0, first: int = 0, second: int = 1
+) -> Tensor:
+    matrices = M.moveaxis(x, (first, second), (-2, -1))
+    start, step = max(-offset, 0) * matrices.shape[-1] + max(offset, 0), matrices.shape[-1] + 1
+    flat = slice_scatter(
+        matrices.flatten(-2), source, -1, start, start + source.shape[-1] * step, step
+    )
+    return M.moveaxis(flat.reshape(matrices.shape), (-2, -1), (first, second))
+
+
+@lowers(aten.unfold, allows_complex=True)
+def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if not x.ndim:
+        return x.reshape(1)[:size]
+    axis = axis_of(x, dim)
+    if not size:
+        return filled_like(x, 0, (*replaced(x.shape, axis, x.shape[axis] // step + 1), 0))
+    return M.moveaxis(_native.windows(M.moveaxis(x, axis, -1), [size], [step], [1]), -2, axis)
+
+
+@lowers(aten.unfold_backward, allows_complex=True)
+def unfold_backward(grad: Tensor, shape: Sequence[int], *window: int) -> Tensor:
+    return transposed(lambda x: unfold(x, *window), grad, shape)
+
+
+def _padding(mode: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """The lowerings of a padding and of its gradient."""
+
+    def forward(x: Tensor, amounts: Sequence[int]) -> Tensor:
+        return F.pad(x, amounts, mode)
+
+    return forward, lambda grad, x, amounts: transposed(
+        lambda x: forward(x, amounts), grad, x.shape
+    )
+
+
+for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
+    for _suffix, _lowering in zip(("", "_backward"), _padding(_mode), strict=True):
+        _ops = (getattr(aten, f"{_name}_pad{rank}d{_suffix}") for rank in (1, 2, 3))
+        lowers(*_ops, allows_complex=True)(_lowering)
+
+lowers(aten.im2col, unless=not_floating)(F.unfold)
+lowers(aten.col2im, unless=not_floating)(F.fold)
+lowers(aten.pixel_shuffle, allows_complex=True)(F.pixel_shuffle)
+lowers(aten.pixel_unshuffle, allows_complex=True)(F.pixel_unshuffle)
+
+# Each view has a twin that copies, and nothing here tells the two apart.
+for _name in (
+    *("view", "permute", "unsqueeze", "t", "transpose", "squeeze", "expand", "slice", "select"),
+    *("split", "split_with_sizes", "unbind", "diagonal", "unfold"),
+):
+    _views, _twins = getattr(aten, _name), getattr(aten, f"{_name}_copy")
+    for _overload in set(_views.overloads()) & set(_twins.overloads()):
+        if (_view := getattr(_views, _overload)) in LOWERINGS:
+            lowers(getattr(_twins, _overload), allows_complex=True)(LOWERINGS[_view])
