@@ -188,6 +188,7 @@ from ._io._serialization import load, save
 from ._native import Device, DType, Tensor
 from ._runtime import get_num_threads, memory_stats, set_num_threads
 from ._state._tree import register_pytree_node, tree_flatten, tree_leaves, tree_map, tree_unflatten
+from ._torch._conversion import from_torch
 from ._torch._registration import register_lowering
 from ._transforms import (
     Graph,
@@ -305,6 +306,7 @@ __all__ = [
     "floor_divide",
     "fori_loop",
     "from_dlpack",
+    "from_torch",
     "full",
     "full_like",
     "get_num_threads",

@@ -1,0 +1,276 @@
+"""The converted module, and the copies between it and the PyTorch module that runs each call.
+
+The converted module is the only home of its state. The PyTorch module is built for one call, and
+whatever the call changes in it, or in its arguments, is copied back.
+"""
+
+import functools
+import inspect
+import operator
+import traceback
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
+from typing import Any, ClassVar
+
+import torch
+
+from ... import _native
+from ..._array import _autocast
+from ..._native import Device, DType, Tensor
+from ..._state import Parameter
+from ..._state._objects import ATOMS, MISSING, attributes_of, fill, items_of, set_attributes
+from ...nn import Module
+from .._types import DTYPES, from_torch_device, to_torch_device, to_torch_dtype
+from . import checks
+from .autograd import calling
+from .copying import Copier, are_same, read_attributes
+from .parts import Parts, fill_module, parts_of
+from .results import register_like_torch
+from .running import torch_policy, with_policy
+from .wrapper import Wrapper, copied, unwrap, wrap
+
+# Methods that Python or nn.Module looks up on the class. They run the original's, if it has any.
+_FORWARDED = (
+    *("__len__", "__iter__", "__contains__", "__getitem__", "__setitem__", "__delitem__"),
+    *("train", "extra_repr", "get_extra_state", "set_extra_state"),
+)
+
+
+class Converted(Module):
+    """What `from_torch` returns. There is a subclass for each class of PyTorch module."""
+
+    _torch_class: ClassVar[Any]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(operator.call, self, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """The original's own methods and properties, which take and return our tensors."""
+        cls = self._torch_class
+        member = inspect.getattr_static(cls, name, MISSING)
+        is_delegated = cls.__getattr__ is not torch.nn.Module.__getattr__ and name[0] != "_"
+        if (
+            hasattr(torch.nn.Module, name)
+            or name[:2] == "__"
+            or not (is_delegated or member is not MISSING)
+        ):
+            raise AttributeError(f"the converted {cls.__name__} has no attribute {name!r}")
+        if type(member) is FunctionType:
+            return functools.partial(_call, member, self)
+        found = _call(getattr, self, name)
+        if type(found) is MethodType and isinstance(found.__self__, Converted):
+            return functools.partial(_call, found.__func__, found.__self__)
+        if isinstance(found, torch.device) and found.type in ("cpu", "cuda"):
+            return from_torch_device(found)
+        return DTYPES.get(found, found) if isinstance(found, torch.dtype) else found
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _empty, (self._torch_class,), vars(self)
+
+    def _check_registered(self) -> None:
+        """As in PyTorch, a module may hold others that are neither trained nor saved."""
+
+
+def _forwarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    if method.__name__ == "__iter__":
+        return lambda self: iter(_call(list, self))
+    return lambda self, *args, **kwargs: _call(method, self, *args, **kwargs)
+
+
+@functools.cache
+def _class_for(cls: type) -> type[Converted]:
+    own = (
+        name
+        for name in _FORWARDED
+        if getattr(cls, name, None) is not getattr(torch.nn.Module, name, None)
+    )
+    methods = {name: _forwarded(getattr(cls, name)) for name in own}
+    return type(
+        cls.__name__, (Converted,), {"extra_repr": lambda self: "", **methods, "_torch_class": cls}
+    )
+
+
+def _empty(cls: type) -> Converted:
+    return object.__new__(_class_for(cls))
+
+
+def _labels(tensor: Any) -> dict[str, Any]:
+    """The plain attributes that users have put on a tensor."""
+    own = attributes_of(tensor).items()
+    return {k: x for k, x in own if type(x) in ATOMS and k not in ("requires_grad", "_is_param")}
+
+
+class _Native(torch.nn.Module):
+    """Stands for one of our own modules that has been put inside a converted one."""
+
+    def __init__(self, module: Module, inward: "_Inward") -> None:
+        super().__init__()
+        vars(self).update(training=module.training, _ours=module, _inward=inward)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._inward(getattr(self._ours, name))
+
+    def train(self, mode: bool = True) -> "_Native":
+        vars(self)["training"] = self._ours.train(mode).training
+        return self
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        outward = _Outward([p for p in self._inward.pairs.values() if isinstance(p[0], Module)])
+        args, kwargs = outward((args, kwargs))
+        given = [(ours, theirs) for theirs, ours in outward.pairs.values()]
+        before = [(x, Tensor(x), y) for x, y in given if isinstance(y, Wrapper)]
+        with with_policy(torch_policy()):
+            result = self._ours(*args, **kwargs)
+        for x, old, wrapper in before:
+            if not _native.same_value(x, old):
+                wrapper.copy_(wrap(Tensor(x)))
+        return _Inward(given, is_constant=not torch.is_grad_enabled())(result)
+
+
+class _Inward(Copier):
+    """Copies our objects for PyTorch's code, and afterwards copies back what that has changed."""
+
+    tensors, state = Tensor, (Module, Parameter)
+
+    def __init__(self, known: Sequence[tuple[Any, Any]] = (), is_constant: bool = False) -> None:
+        super().__init__()
+        self.pairs.update((id(ours), (ours, theirs)) for ours, theirs in known)
+        self._is_constant = is_constant
+        self._tensors: list[tuple[Tensor, Wrapper, Tensor]] = []
+        self._modules: list[tuple[Converted, torch.nn.Module, Parts]] = []
+        self._objects: list[tuple[Any, Any, Any, list[Any], dict[str, Any]]] = []
+
+    def replacement(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, Converted):
+            return self._module(value)
+        if isinstance(value, Module):
+            return _Native(value, self)
+        if isinstance(value, DType | Device):
+            return to_torch_dtype(value) if isinstance(value, DType) else to_torch_device(value)
+        return value if isinstance(value, torch.Tensor) else MISSING
+
+    def _tensor(self, x: Tensor) -> Wrapper:
+        value = _native.stop_gradient(x) if self._is_constant else Tensor(x)
+        wrapper = wrap(value)
+        if isinstance(x, Parameter):
+            vars(wrapper).update(_labels(x), _is_param=True, _is_leaf=x.requires_grad)
+        self._tensors.append((x, wrapper, value))
+        return wrapper
+
+    def _module(self, ours: Converted) -> torch.nn.Module:
+        module = self.remember(ours, object.__new__(ours._torch_class))
+        torch.nn.Module.__init__(module)
+        parts = Parts.from_attributes(read_attributes(ours))
+        fill_module(module, parts, parts.mapped(self.values))
+        self._modules.append((ours, module, parts_of(module)))
+        return module
+
+    def note_filled(self, value: Any, copy: Any, kind: Any) -> None:
+        self._objects.append((value, copy, kind, items_of(copy, kind), dict(attributes_of(copy))))
+
+    def copy_back(self, result: Any) -> Any:
+        outward = _Outward(list(self.pairs.values()))
+        result = outward(result)
+        for x, wrapper, value in self._tensors:
+            if isinstance(x, Parameter) and wrapper._is_leaf != x.requires_grad:
+                x.requires_grad = wrapper._is_leaf
+            if (now := wrapper.memory.read()) is not value:
+                x._write(now)
+        for ours, module, before in self._modules:
+            if not before.is_same(parts := parts_of(module)):
+                old = Parts.from_attributes(vars(ours)).as_attributes()
+                _replace_attributes(ours, old, parts.mapped(outward.values).as_attributes())
+        for value, copy, kind, items, attributes in self._objects:
+            if not are_same(items, now := items_of(copy, kind)):
+                fill(value, kind, list(map(outward, now)))
+            if not are_same(attributes, attributes_of(copy)):
+                _replace_attributes(value, attributes, outward.values(attributes_of(copy)))
+        return result
+
+
+def _replace_attributes(value: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+    for name in old.keys() - new.keys():
+        object.__delattr__(value, name)
+    if isinstance(value, Module):
+        # Children run and are saved in the order of their attributes.
+        ours, theirs = (
+            [k for k in x if isinstance(new.get(k), Module)] for x in (vars(value), new)
+        )
+        for name in ours if ours != theirs[: len(ours)] else ():
+            object.__delattr__(value, name)
+    set_attributes(value, new)
+
+
+class _Outward(Copier):
+    """Copies PyTorch's objects as ours. Those that were copied from ours give the originals."""
+
+    tensors, state = torch.Tensor, (torch.nn.Module, torch.nn.Parameter)
+
+    def __init__(self, known: Sequence[tuple[Any, Any]] = ()) -> None:
+        super().__init__()
+        known = [pair for pair in known if not isinstance(pair[0], DType | Device)]
+        self.pairs.update((id(theirs), (theirs, ours)) for ours, theirs in known)
+
+    def replacement(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if isinstance(value, _Native):
+            return value._ours
+        if isinstance(value, torch.nn.Module):
+            checks.check_module(value)
+            ours = self.remember(value, _empty(type(value)))
+            set_attributes(ours, parts_of(value).mapped(self.values).as_attributes())
+            return ours
+        return value if isinstance(value, Tensor | Module) else MISSING
+
+    def note_filled(self, value: Any, copy: Any, kind: Any) -> None:
+        register_like_torch(type(value))
+
+    def _tensor(self, tensor: torch.Tensor) -> Tensor:
+        if isinstance(tensor, Wrapper):
+            x = Tensor(unwrap(tensor))
+        else:
+            checks.check_tensor(tensor, "a tensor")
+            x = copied(tensor)
+        if isinstance(tensor, torch.nn.Parameter):
+            x = Parameter(x, tensor.requires_grad)
+            vars(x).update(_labels(tensor))
+        return x
+
+
+def _caller(error: BaseException, root: torch.nn.Module) -> str:
+    """The innermost module whose code was running."""
+    names = {id(module): name for name, module in root.named_modules()}
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    module = [root, *(owner for owner in owners if id(owner) in names)][-1]
+    name = names[id(module)]
+    return f"{name!r} ({type(module).__name__})" if name else type(module).__name__
+
+
+def _call(function: Callable[..., Any], module: Converted, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs `function(module, *args, **kwargs)` as PyTorch's code."""
+    inward = _Inward()
+    root, args, kwargs = inward(module), list(map(inward, args)), inward.values(kwargs)  # type: ignore[assignment]
+    try:
+        with calling(_autocast.current()):
+            result = function(root, *args, **kwargs)
+    except Exception as error:
+        if str(error).startswith("from_torch: ") and "\n" not in str(error):
+            error.args = (f"{error}\nIt was called by {_caller(error, root)}.",)
+        elif function is not getattr:
+            error.add_note(f"In the converted module {_caller(error, root)}.")
+        raise
+    return inward.copy_back(result)
+
+
+def convert(module: Any) -> Module:
+    checks.check_model(module)
+    outward = _Outward()
+    converted: Module = outward(module)
+    checks.check_memory(
+        [x for x, _ in outward.pairs.values() if isinstance(x, torch.Tensor)], module
+    )
+    checks.check_keys(module, converted)
+    return converted

@@ -1,0 +1,89 @@
+"""Sets PyTorch up for the length of a call: its modes, its autocast, and a few replaced parts."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ... import _native
+from ..._array import _autocast
+from ..._native import DType
+from .._idioms import recognizing
+from .._types import from_torch_dtype, to_torch_dtype
+from .dispatch import Lowering
+
+Policy = tuple[tuple[str, DType], ...]
+
+_KINDS = ("cpu", "cuda")
+_ABSENT = object()
+# Set while this thread runs a converted module's code.
+idioms: ContextVar[recognizing | None] = ContextVar("idioms", default=None)
+
+
+class Patch:
+    """Replaces an attribute for as long as any thread is inside this context."""
+
+    _lock = threading.RLock()
+
+    def __init__(self, owner: Any, name: str, value: Any) -> None:
+        self._owner, self._name, self._value, self._users = owner, name, value, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._original = vars(self._owner).get(self._name, _ABSENT)
+                setattr(self._owner, self._name, self._value)
+            self._users += 1
+
+    def __exit__(self, *details: Any) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and self._original is _ABSENT:
+                delattr(self._owner, self._name)
+            elif not self._users:
+                setattr(self._owner, self._name, self._original)
+
+
+# Libraries ask `torch.compiler.is_compiling()` before they branch on a tensor's values.
+_COMPILING = Patch(torch.compiler, "_is_compiling_flag", True)
+
+
+def torch_policy() -> Policy:
+    """The state of PyTorch's autocast, in the form of ours."""
+    active = filter(torch.is_autocast_enabled, _KINDS)
+    return tuple((kind, from_torch_dtype(torch.get_autocast_dtype(kind))) for kind in active)
+
+
+@contextmanager
+def with_policy(policy: Policy) -> Iterator[None]:
+    """Sets our own autocast."""
+    with ExitStack() as stack:
+        for kind in _KINDS:
+            dtype = dict(policy).get(kind)
+            stack.enter_context(_autocast.autocast(kind, dtype, enabled=dtype is not None))
+        yield
+
+
+@contextmanager
+def running(policy: Policy) -> Iterator[None]:
+    """PyTorch's operators run on our tensors here, and its autocast applies `policy` for ours."""
+    with ExitStack() as stack:
+        stack.enter_context(with_policy(()))
+        for kind in _KINDS:
+            stack.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+            stack.callback(torch.set_autocast_dtype, kind, torch.get_autocast_dtype(kind))
+            torch.set_autocast_enabled(kind, kind in dict(policy))
+        for kind, dtype in policy:
+            torch.set_autocast_dtype(kind, to_torch_dtype(dtype))
+        if _native.is_replayed():
+            stack.enter_context(_COMPILING)
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
+        stack.enter_context(_disable_current_modes())
+        stack.enter_context(Lowering())
+        stack.callback(idioms.reset, idioms.set(stack.enter_context(recognizing())))
+        yield

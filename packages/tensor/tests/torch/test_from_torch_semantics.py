@@ -1,0 +1,258 @@
+"""Views, writes and autograd's features mean in a converted module what they mean in PyTorch."""
+
+import random
+
+import pytest
+
+import frazil.tensor as ft
+
+torch = pytest.importorskip("torch")
+from torch import nn  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.w = function, nn.Parameter(torch.randn(4, 6, dtype=torch.float64))
+
+    def forward(self, x):
+        return self.function(x, self.w)
+
+
+def close(found, expected):
+    torch.testing.assert_close(torch.from_dlpack(found), expected.detach())
+
+
+def check(function, transform=lambda f: f):
+    """The result, both gradients, and the weight afterwards."""
+    original, x = Calls(function), torch.randn(4, 6, dtype=torch.float64)
+    model = ft.from_torch(original)
+
+    def loss(model, x):
+        y = model(x)
+        return (y * y).sum(), y
+
+    (gradients, dx), y = transform(ft.grad(loss, (0, 1), has_aux=True))(model, ft.asarray(x))
+    total, expected = loss(original, x.requires_grad_())
+    (total + 0 * (x + original.w).sum()).backward()
+    wanted = original.w.grad, x.grad
+    for pair in zip((y, gradients.w, dx, model.w), (expected, *wanted, original.w), strict=True):
+        close(*pair)
+
+
+def no_grad_region(x, w):
+    with torch.no_grad():
+        scale, same = w.abs().max(), w.to(w.dtype)
+        with torch.enable_grad():
+            y = x * w
+    return y / scale + same
+
+
+def write_to_a_weight(x, w):
+    with torch.no_grad():
+        w.clamp_(-0.5, 0.5)
+    w.data[0] *= 2
+    return x * w
+
+
+def replace_data(x, w):
+    y = x + w
+    y.data = y.data.sign()
+    return y * w
+
+
+def write_to_detached(x, w):
+    y = x + 1
+    detached = y.detach()
+    detached += w
+    return y + 2 * detached
+
+
+def copies_are_not_views(x, w):
+    y = (x * w).T + 1
+    y.contiguous().zero_()
+    y.reshape(-1).zero_()
+    y.T.reshape(-1)[::5] = 7
+    return y
+
+
+def in_place_views(x, w):
+    y = x + w
+    z = y[1:]
+    z.unsqueeze_(0).transpose_(0, 1).squeeze_(1).t_()
+    z += 1
+    return z.T + y[:3]
+
+
+def out_arguments(x, w):
+    with torch.no_grad():
+        y, values, indices = x.new_empty(0), x.new_zeros(2, 4), x.new_empty(0, dtype=torch.long)
+        torch.mul(x, w, out=y)
+        torch.max(y, 1, out=(values[1], indices))
+    return x * y + values.sum(0)[:, None] * indices[:, None]
+
+
+def strided(x, w):
+    y = (x * w).T + 1
+    y.as_strided((2, 2), (7, 2), 3).mul_(2)
+    return y[1:].as_strided((3, 3), (1, 6))
+
+
+def masked_writes(x, w):
+    y = x + w
+    y[y < 0] = 0
+    y[:, torch.tensor([0, 2])] += w[:, :2]
+    return y.masked_fill_(x > 1, 3).index_add_(0, torch.tensor([1, 1]), x[:2])
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.factor = factor
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -ctx.factor * grad, None
+
+
+class Several(torch.autograd.Function):
+    @staticmethod
+    def forward(x, w, power=2):
+        return x.round() * w, "label", x.abs(), x.argmax(1)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0], None, output[0])
+        ctx.mark_non_differentiable(output[2])
+        ctx.weights = {"w": inputs[1]}
+
+    @staticmethod
+    def backward(ctx, grad, *others):
+        x, _, y = ctx.saved_tensors
+        return (grad * ctx.weights["w"] + y).float(), grad * x, None
+
+
+def several_results(x, w):
+    y, _, size, places = Several.apply(x, w[0])
+    return y * size + places[:, None]
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x.mul_(2))
+        return x
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, grad):
+        return 5 * grad
+
+
+def dirty_input(x, w):
+    y = x * w
+    Doubled.apply(y)
+    return y
+
+
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(y := x.exp())
+        return y
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 3 * grad * ctx.saved_tensors[0]
+
+
+reverse = Reversed.apply
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: x.detach() * w + torch.detach(w) * x + w.data,
+        lambda x, w: reverse(x * w, 0.5) + x,
+        lambda x, w: checkpoint(lambda x: (x * w).sin()[1:], x, use_reentrant=False),
+        lambda x, w: checkpoint(lambda x: (x * w).sin()[1:], x, use_reentrant=True),
+        no_grad_region,
+        write_to_a_weight,
+        replace_data,
+        write_to_detached,
+        copies_are_not_views,
+        in_place_views,
+        out_arguments,
+        strided,
+        masked_writes,
+        several_results,
+        dirty_input,
+    ],
+)
+def test_values_and_gradients(function, transform):
+    check(function, transform)
+
+
+VIEWS = [
+    lambda y: y[1:] if len(y) > 1 else y,
+    lambda y: y[..., ::2],
+    lambda y: y[None].select(-1, -1),
+    lambda y: y.transpose(0, -1),
+    lambda y: y[None, ..., None].movedim(0, -1),
+    lambda y: y.reshape(-1),
+    lambda y: y.contiguous(),
+    lambda y: y[None].diagonal(0, -2, -1),
+    lambda y: y.narrow(-1, 0, 1),
+    lambda y: y.detach(),
+    lambda y: y + 1,
+]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_programs_of_views_and_writes(seed):
+    def program(x, w):
+        choose, tensors = random.Random(seed), [x + w]
+        for _ in range(16):
+            y = choose.choice(tensors)
+            if choose.random() < 0.6:
+                tensors.append(choose.choice(VIEWS)(y))
+            else:
+                y.mul_(1.5).add_(w[choose.randrange(4), 0])
+        return torch.cat([y.flatten() for y in tensors])
+
+    check(program)
+
+
+def test_values_can_decide_branches_and_shapes_outside_jit():
+    def forward(x, w):
+        sizes = torch.tensor([(x > 0).sum(), 1])
+        return (x * w)[x > 0][: sizes[0] - 1] if x.abs().sum() > 0 else x
+
+    check(forward)
+    with pytest.raises(TypeError, match="Calls"):
+        check(forward, ft.jit)
+
+
+def test_custom_rules_under_vmap_and_a_second_derivative():
+    model, x = ft.from_torch(Calls(lambda x, w: Exp.apply(x))), ft.arange(3.0)
+    close(ft.vmap(ft.grad(model))(x), 3 * torch.arange(3.0).exp())
+    close(ft.grad(lambda x: ft.vmap(model)(x).sum())(x), 3 * torch.arange(3.0).exp())
+    close(ft.grad(ft.grad(model))(x[1]), 9 * torch.tensor(1.0).exp())
+    once = ft.from_torch(Calls(lambda x, w: Doubled.apply(x + 0) ** 2))
+    with pytest.raises(RuntimeError, match="once_differentiable"):
+        ft.grad(ft.grad(once))(x[1])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_computes_again_with_the_same_mask(reentrant):
+    def block(x):
+        return nn.functional.dropout(x.exp(), 0.5)
+
+    model = ft.from_torch(Calls(lambda x, w: checkpoint(block, x, use_reentrant=reentrant)))
+    step = ft.jit(ft.grad(lambda x: ((y := model(x)).sum(), y), has_aux=True))
+    gradient, y = step(ft.zeros(100))
+    assert gradient.tolist() == y.tolist()
+    assert {"checkpoint", "exp"} <= {op.name for op in step.graph(ft.zeros(100))}
