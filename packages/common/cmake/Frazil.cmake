@@ -26,7 +26,8 @@ include("${CMAKE_CURRENT_LIST_DIR}/Licences.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/Simd.cmake")
 
 find_package(Threads REQUIRED)
-add_library(frazil_common STATIC "${FRAZIL_COMMON_DIR}/src/simd.cpp")
+add_library(frazil_common STATIC
+  "${FRAZIL_COMMON_DIR}/src/disk_cache.cpp" "${FRAZIL_COMMON_DIR}/src/simd.cpp")
 add_library(frazil::common ALIAS frazil_common)
 target_include_directories(frazil_common PUBLIC "${FRAZIL_COMMON_DIR}/include")
 target_link_libraries(frazil_common PUBLIC Threads::Threads)

@@ -2,7 +2,7 @@
 
 # These make no CUDA call, so every build tests them.
 add_library(frazil_tensor_cuda STATIC
-  capabilities.cpp codegen/disk_cache.cpp libraries/epilogue.cpp libraries/errata.cpp
+  capabilities.cpp libraries/epilogue.cpp libraries/errata.cpp
   libraries/few_channels.cpp replay/arena.cpp runtime/block_pool.cpp)
 target_link_libraries(frazil_tensor_cuda PUBLIC frazil_tensor_headers frazil::common)
 

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
-#include "cuda/codegen/disk_cache.h"
+#include "frazil/disk_cache.h"
 
-using frazil::tensor::cuda::DiskCache;
+using frazil::DiskCache;
 namespace fs = std::filesystem;
 
 namespace {

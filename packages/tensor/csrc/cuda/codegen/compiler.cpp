@@ -1,52 +1,20 @@
 // Calls NVRTC, loads the cubins and launches their kernels.
 #include "cuda/codegen/compiler.h"
 
-#include <nvrtc.h>
-
 #include <limits>
 
 #include "cuda/api.h"
 #include "cuda/codegen/disk_cache.h"
 #include "cuda/codegen/source.h"
-#include "frazil/cuda/library.h"
+#include "frazil/cuda/nvrtc.h"
 #include "frazil/handle.h"
-
-#define NVRTC(function) FRAZIL_CUDA_FUNCTION(nvrtc, function)
 
 namespace frazil::tensor::cuda {
 namespace {
 
-void check_nvrtc(nvrtcResult status, const std::string& log = "") {
-  if (status == NVRTC_SUCCESS) return;
-  throw std::runtime_error(std::string("compiling a GPU kernel failed: ") +
-                           NVRTC(nvrtcGetErrorString)(status) + "\n" + log);
-}
-
-void destroy_program(nvrtcProgram program) { NVRTC(nvrtcDestroyProgram)(&program); }
-
-// Without contraction, a result does not depend on which ops were fused. The stack's limit is the
-// whole process's, and any child that was started during a compilation would inherit it.
-std::vector<std::string> options_for(int architecture) {
-  return {"--std=c++17",
-          "--device-as-default-execution-space",
-          "--fmad=false",
-          "--modify-stack-limit=false",
-#if CUDART_VERSION >= 13000
-          "--no-cache",  // NVRTC would keep a second copy in the driver's cache.
-#endif
-          "--gpu-architecture=sm_" + std::to_string(architecture)};
-}
-
-std::string cached_cubin(const std::string& source, int architecture) {
-  int major = 0, minor = 0;
-  check_nvrtc(NVRTC(nvrtcVersion)(&major, &minor));
-  std::string key = "nvrtc " + std::to_string(major) + "." + std::to_string(minor);
-  for (const std::string& option : options_for(architecture)) key += " " + option;
-  key += "\n" + source;
-  if (auto cubin = DiskCache::shared().load(key)) return *cubin;
-  std::string cubin = compile(source, architecture);
-  DiskCache::shared().store(key, cubin);
-  return cubin;
+// Without contraction, a result does not depend on which ops were fused.
+frazil::cuda::Nvrtc nvrtc_for(int architecture) {
+  return frazil::cuda::Nvrtc(architecture, {"--fmad=false"});
 }
 
 void unload(cudaLibrary_t library) { cudaLibraryUnload(library); }
@@ -59,7 +27,7 @@ class Kernel final : public Routine {
         waits_(architecture >= 90 && name != std::string("frazil_entry") &&
                source.find("griddepcontrol.wait") != std::string::npos),
         cubin_(in_background([source = std::move(source), architecture] {
-          return cached_cubin(source, architecture);
+          return nvrtc_for(architecture).compile(source, disk_cache());
         })) {}
 
   bool is_built(std::chrono::milliseconds patience) const override {
@@ -122,37 +90,10 @@ class Kernel final : public Routine {
 }  // namespace
 
 std::string compile(const std::string& source, int architecture) {
-  nvrtcProgram program;
-  check_nvrtc(
-      NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const Handle<nvrtcProgram, destroy_program> owner(program);
-  const std::vector<std::string> options = options_for(architecture);
-  std::vector<const char*> words;
-  for (const std::string& option : options) words.push_back(option.c_str());
-
-  const nvrtcResult status = NVRTC(nvrtcCompileProgram)(program, words.size(), words.data());
-  size_t size = 0;
-  if (status == NVRTC_ERROR_INVALID_OPTION) {
-    check_nvrtc(status, "This NVRTC does not know sm_" + std::to_string(architecture) +
-                            "; `frazil doctor` says which CUDA version the GPU needs.");
-  } else if (status != NVRTC_SUCCESS) {
-    check_nvrtc(NVRTC(nvrtcGetProgramLogSize)(program, &size));
-    std::string log(size, '\0');
-    check_nvrtc(NVRTC(nvrtcGetProgramLog)(program, log.data()));
-    check_nvrtc(status, log);
-  }
-  check_nvrtc(NVRTC(nvrtcGetCUBINSize)(program, &size));
-  std::string cubin(size, '\0');
-  check_nvrtc(NVRTC(nvrtcGetCUBIN)(program, cubin.data()));
-  return cubin;
+  return nvrtc_for(architecture).compile(source);
 }
 
-int architecture_of(int device) {
-  int major = 0, minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "a GPU query");
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "a GPU query");
-  return 10 * major + minor;
-}
+int architecture_of(int device) { return frazil::cuda::architecture_of(device); }
 
 KernelCache::KernelCache(const Queue& queue)
     : device_(queue.device()), architecture_(architecture_of(device_)), kernels_(queue) {}

@@ -120,7 +120,7 @@ TunedRoutine::TunedRoutine(DeviceContext& context, std::string key,
       problem_(problem),
       tunes_(tunes),
       find_(std::move(find)) {
-  if (const auto text = tunes ? DiskCache::shared().load(kCachePrefix + key_) : std::nullopt) {
+  if (const auto text = tunes ? disk_cache().load(kCachePrefix + key_) : std::nullopt) {
     saved_ = std::atoi(text->c_str());
   }
   if (problem && !saved_) {
@@ -211,7 +211,7 @@ bool TunedRoutine::tune(const Words& like) {
     return false;
   }
   chosen_ = runnable[timing.best];
-  DiskCache::shared().store(kCachePrefix + key_, std::to_string(chosen_.rank));
+  disk_cache().store(kCachePrefix + key_, std::to_string(chosen_.rank));
   return true;
 }
 

@@ -241,7 +241,7 @@ Candidates Dnn::find(const std::string& key, const Problem& problem, int first, 
       // Convolutions are built faster than a file is read.
       const bool keeps = kIsAttention && !found.empty() && !lacked_memory;
       if (const auto saved = keeps ? engines->save() : std::nullopt) {
-        DiskCache::shared().store(platform_ + key, *saved);
+        disk_cache().store(platform_ + key, *saved);
       }
     } catch (const dnn::Unsupported& refusal) {
       note_failure(refusal.what());
@@ -255,7 +255,7 @@ Candidates Dnn::find(const std::string& key, const Problem& problem, int first, 
 }
 
 Candidates Dnn::restore(const std::string& key) {
-  const auto saved = DiskCache::shared().load(platform_ + key);
+  const auto saved = disk_cache().load(platform_ + key);
   if (!saved) return {};
   try {
     handle_.set_stream(context_.queue.idle_stream());

@@ -1,5 +1,5 @@
 // Reads, writes and evicts the disk cache's files.
-#include "cuda/codegen/disk_cache.h"
+#include "frazil/disk_cache.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,12 +13,12 @@
 #include <tuple>
 #include <vector>
 
-namespace frazil::tensor::cuda {
+namespace frazil {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMaxSharedBytes = uint64_t{512} << 20;
+constexpr uint64_t kMaxPackageBytes = uint64_t{512} << 20;
 constexpr size_t kDigestLength = 16;
 constexpr std::string_view kPrefix = "entry-";
 
@@ -34,22 +34,19 @@ std::string digest(std::string_view bytes) {
 // An entry is this header, the value, and the digest of both.
 std::string header(const std::string& key) { return std::to_string(key.size()) + "\n" + key; }
 
-fs::path shared_folder() {
+fs::path folder_of(const char* name) {
   // Set but empty, it turns the cache off.
-  if (const char* root = getenv("FRAZIL_CACHE_DIR")) return *root ? fs::path(root) / "tensor" : "";
+  if (const char* root = getenv("FRAZIL_CACHE_DIR")) return *root ? fs::path(root) / name : "";
   if (const char* root = getenv("XDG_CACHE_HOME"); root && *root) {
-    return fs::path(root) / "frazil/tensor";
+    return fs::path(root) / "frazil" / name;
   }
   const char* home = getenv("HOME");
-  return home && *home ? fs::path(home) / ".cache/frazil/tensor" : "";
+  return home && *home ? fs::path(home) / ".cache/frazil" / name : "";
 }
 
 }  // namespace
 
-DiskCache& DiskCache::shared() {
-  static auto* cache = new DiskCache(shared_folder(), kMaxSharedBytes);
-  return *cache;
-}
+DiskCache DiskCache::of_package(const char* name) { return {folder_of(name), kMaxPackageBytes}; }
 
 fs::path DiskCache::path_of(const std::string& key) const {
   return folder_ / (std::string(kPrefix) + digest(key));
@@ -115,4 +112,4 @@ void DiskCache::sweep() const {
   }
 }
 
-}  // namespace frazil::tensor::cuda
+}  // namespace frazil
