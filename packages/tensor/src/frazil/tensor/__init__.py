@@ -8,6 +8,7 @@ from ._array import _methods  # noqa: F401 (attaches the Tensor's methods)
 
 # isort: split
 from . import amp, cuda, distributed, fft, linalg, nn, optim, random
+from ._array._assembly import column_stack, diag, dot, hstack, kron, vstack
 from ._array._autocast import allow_tf32, autocast
 from ._array._contraction import einsum, matmul, outer, tensordot, vecdot
 from ._array._conversion import accept_arrays as _accept_arrays
@@ -22,6 +23,7 @@ from ._array._creation import (
     zeros,
     zeros_like,
 )
+from ._array._curves import interp, polyval, trapezoid
 from ._array._dlpack import from_dlpack
 from ._array._dtypes import (
     astype,
@@ -127,6 +129,20 @@ from ._array._elementwise import (
     trunc,
     where,
 )
+from ._array._formulas import (
+    allclose,
+    angle,
+    array_equal,
+    deg2rad,
+    exp2,
+    fmax,
+    fmin,
+    fmod,
+    isclose,
+    rad2deg,
+    sinc,
+    xlogy,
+)
 from ._array._grids import arange, eye, linspace, meshgrid, tril, triu
 from ._array._indexing import diagonal, take, take_along_axis
 from ._array._info import __array_namespace_info__
@@ -153,6 +169,7 @@ from ._array._manipulation import (
 )
 from ._array._nonzero import nonzero
 from ._array._padding import pad, repeat
+from ._array._quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from ._array._reductions import (
     all,
     any,
@@ -183,6 +200,20 @@ from ._array._sorting import (
     unique_counts,
     unique_inverse,
     unique_values,
+)
+from ._array._statistics import (
+    average,
+    corrcoef,
+    cov,
+    cumprod,
+    cumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
 )
 from ._io._serialization import load, save
 from ._native import Device, DType, Tensor
@@ -232,13 +263,16 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "allclose",
     "allow_tf32",
     "amp",
+    "angle",
     "any",
     "arange",
     "argmax",
     "argmin",
     "argsort",
+    "array_equal",
     "asarray",
     "asin",
     "asinh",
@@ -247,6 +281,7 @@ __all__ = [
     "atan2",
     "atanh",
     "autocast",
+    "average",
     "bfloat16",
     "bincount",
     "bitwise_and",
@@ -264,24 +299,32 @@ __all__ = [
     "ceil",
     "checkpoint",
     "clip",
+    "column_stack",
     "complex64",
     "complex128",
     "concat",
     "cond",
     "conj",
     "copysign",
+    "corrcoef",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cuda",
+    "cumprod",
+    "cumsum",
     "cumulative_prod",
     "cumulative_sum",
     "custom_vjp",
+    "deg2rad",
+    "diag",
     "diagonal",
     "diff",
     "digamma",
     "distributed",
     "divide",
+    "dot",
     "e",
     "einsum",
     "empty",
@@ -292,6 +335,7 @@ __all__ = [
     "erfinv",
     "eval",
     "exp",
+    "exp2",
     "expand_dims",
     "expm1",
     "eye",
@@ -304,6 +348,9 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
     "fori_loop",
     "from_dlpack",
     "from_torch",
@@ -316,6 +363,7 @@ __all__ = [
     "greater_equal",
     "hessian",
     "histogram",
+    "hstack",
     "hypot",
     "iinfo",
     "imag",
@@ -324,6 +372,8 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "interp",
+    "isclose",
     "isdtype",
     "isfinite",
     "isin",
@@ -334,6 +384,7 @@ __all__ = [
     "jit",
     "jvp",
     "kernels",
+    "kron",
     "less",
     "less_equal",
     "lgamma",
@@ -355,6 +406,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "median",
     "memory_stats",
     "meshgrid",
     "min",
@@ -363,6 +415,16 @@ __all__ = [
     "multiply",
     "nan",
     "nan_to_num",
+    "nanmax",
+    "nanmean",
+    "nanmedian",
+    "nanmin",
+    "nanpercentile",
+    "nanprod",
+    "nanquantile",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
     "newaxis",
     "nextafter",
@@ -374,12 +436,16 @@ __all__ = [
     "optim",
     "outer",
     "pad",
+    "percentile",
     "permute_dims",
     "pi",
     "polygamma",
+    "polyval",
     "positive",
     "pow",
     "prod",
+    "quantile",
+    "rad2deg",
     "random",
     "real",
     "reciprocal",
@@ -400,6 +466,7 @@ __all__ = [
     "sign",
     "signbit",
     "sin",
+    "sinc",
     "sinh",
     "sort",
     "split",
@@ -420,6 +487,7 @@ __all__ = [
     "tensordot",
     "tile",
     "top_k",
+    "trapezoid",
     "tree_flatten",
     "tree_leaves",
     "tree_map",
@@ -442,8 +510,10 @@ __all__ = [
     "vecdot",
     "vjp",
     "vmap",
+    "vstack",
     "where",
     "while_loop",
+    "xlogy",
     "zeros",
     "zeros_like",
 ]

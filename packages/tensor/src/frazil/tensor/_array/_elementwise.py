@@ -16,14 +16,16 @@ from ._dtypes import astype, bool_, finfo, float32, iinfo, inexact, result_type,
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
 # What a function returns, as its docstring says it.
-_SAME = "in the same dtype"
-_FLOAT = "in floating point. Integers and bool give float32"
-_REAL = "in the same dtype, or in the matching real one if that is complex"
-_BOOL = "as bool"
+SAME = "in the same dtype"
+FLOAT = "in floating point. Integers and bool give float32"
+REAL = "in the same dtype, or in the matching real one if that is complex"
+BOOL = "as bool"
 
 
 @functools.cache
-def _docs(operands: int, result: str, refused: str = "") -> Callable[[_Function], _Function]:
+def elementwise_docs(
+    count: int, result: str, refused: str = ""
+) -> Callable[[_Function], _Function]:
     """Completes the docstring of a function of one or two operands, which refuses some dtypes."""
     lines = [
         "Args:",
@@ -36,7 +38,7 @@ def _docs(operands: int, result: str, refused: str = "") -> Callable[[_Function]
     ]
     if refused:
         lines.append(f"    TypeError: If the dtype is {refused}.")
-    if operands == 2:
+    if count == 2:
         lines.append("    ValueError: If the shapes do not broadcast, or the devices differ.")
     return shared_docs("\n".join(["", *lines, ""]))
 
@@ -53,10 +55,10 @@ def _unary(name: str, doc: str, result: str, refused: str = "") -> Callable[[Ope
     def function(x: Operand, /) -> Tensor:
         return native(x if isinstance(x, Tensor) else asarray(x))
 
-    return _docs(1, result, refused)(_named(function, name, doc))
+    return elementwise_docs(1, result, refused)(_named(function, name, doc))
 
 
-def _operands(x1: Any, x2: Any) -> tuple[Operand, Operand]:
+def operands(x1: Any, x2: Any) -> tuple[Operand, Operand]:
     """Tensors or Python numbers, at least one a tensor."""
     x1, x2 = operand(x1, x2), operand(x2, x1)
     return x1 if isinstance(x1, Tensor) or isinstance(x2, Tensor) else asarray(x1), x2
@@ -68,112 +70,112 @@ def _binary(
     native: Callable[[Operand, Operand], Tensor] = getattr(_native, name)
 
     def function(x1: Operand, x2: Operand, /) -> Tensor:
-        return native(*_operands(x1, x2))
+        return native(*operands(x1, x2))
 
-    return _docs(2, result, refused)(_named(function, name, doc))
+    return elementwise_docs(2, result, refused)(_named(function, name, doc))
 
 
-abs = _unary("abs", "The absolute value.", _REAL, "bool")
-acos = _unary("acos", "The inverse cosine.", _FLOAT)
-acosh = _unary("acosh", "The inverse hyperbolic cosine.", _FLOAT)
-asin = _unary("asin", "The inverse sine.", _FLOAT)
-asinh = _unary("asinh", "The inverse hyperbolic sine.", _FLOAT)
-atan = _unary("atan", "The inverse tangent.", _FLOAT)
-atanh = _unary("atanh", "The inverse hyperbolic tangent.", _FLOAT)
-bitwise_invert = _unary("bitwise_invert", "Flips every bit.", _SAME, "floating-point")
-cbrt = _unary("cbrt", "The real cube root.", _FLOAT, "complex")
-ceil = _unary("ceil", "The least integer not below x.", _SAME, "complex")
-conj = _unary("conj", "The complex conjugate.", _SAME)
-cos = _unary("cos", "The cosine.", _FLOAT)
-cosh = _unary("cosh", "The hyperbolic cosine.", _FLOAT)
-digamma = _unary("digamma", "The derivative of `lgamma`.", _FLOAT, "complex")
-erf = _unary("erf", "The error function.", _FLOAT, "complex")
-erfc = _unary("erfc", "Computes `1 - erf(x)`, accurate for large x.", _FLOAT, "complex")
-erfinv = _unary("erfinv", "The inverse error function.", _FLOAT, "complex")
-exp = _unary("exp", "The exponential, e to the power x.", _FLOAT)
-expm1 = _unary("expm1", "Computes `exp(x) - 1`, accurate near zero.", _FLOAT)
-floor = _unary("floor", "The greatest integer not above x.", _SAME, "complex")
-imag = _unary("imag", "The imaginary part.", _REAL)
-lgamma = _unary("lgamma", "The logarithm of the gamma function's magnitude.", _FLOAT, "complex")
-log = _unary("log", "The natural logarithm.", _FLOAT)
-log1p = _unary("log1p", "Computes `log(1 + x)`, accurate near zero.", _FLOAT)
-log2 = _unary("log2", "The logarithm to base 2.", _FLOAT)
-log10 = _unary("log10", "The logarithm to base 10.", _FLOAT)
-negative = _unary("negative", "Computes `-x`.", _SAME, "bool")
-real = _unary("real", "The real part.", _REAL)
-round = _unary("round", "The nearest integer; ties go to the even one.", _SAME)
-rsqrt = _unary("rsqrt", "Computes `1 / sqrt(x)`.", _FLOAT)
-sigmoid = _unary("sigmoid", "Computes `1 / (1 + exp(-x))`.", _FLOAT)
-sign = _unary("sign", "Computes `x / abs(x)`, and 0 at 0.", _SAME, "bool")
-signbit = _unary("signbit", "Whether the sign bit is set, as it is in -0.0.", _BOOL, "complex")
-sin = _unary("sin", "The sine.", _FLOAT)
-sinh = _unary("sinh", "The hyperbolic sine.", _FLOAT)
-sqrt = _unary("sqrt", "The square root.", _FLOAT)
-stop_gradient = _unary("stop_gradient", "The same value, as a constant to derivatives.", _SAME)
-tan = _unary("tan", "The tangent.", _FLOAT)
-tanh = _unary("tanh", "The hyperbolic tangent.", _FLOAT)
-trunc = _unary("trunc", "The value rounded towards zero.", _SAME, "complex")
+abs = _unary("abs", "The absolute value.", REAL, "bool")
+acos = _unary("acos", "The inverse cosine.", FLOAT)
+acosh = _unary("acosh", "The inverse hyperbolic cosine.", FLOAT)
+asin = _unary("asin", "The inverse sine.", FLOAT)
+asinh = _unary("asinh", "The inverse hyperbolic sine.", FLOAT)
+atan = _unary("atan", "The inverse tangent.", FLOAT)
+atanh = _unary("atanh", "The inverse hyperbolic tangent.", FLOAT)
+bitwise_invert = _unary("bitwise_invert", "Flips every bit.", SAME, "floating-point")
+cbrt = _unary("cbrt", "The real cube root.", FLOAT, "complex")
+ceil = _unary("ceil", "The least integer not below x.", SAME, "complex")
+conj = _unary("conj", "The complex conjugate.", SAME)
+cos = _unary("cos", "The cosine.", FLOAT)
+cosh = _unary("cosh", "The hyperbolic cosine.", FLOAT)
+digamma = _unary("digamma", "The derivative of `lgamma`.", FLOAT, "complex")
+erf = _unary("erf", "The error function.", FLOAT, "complex")
+erfc = _unary("erfc", "Computes `1 - erf(x)`, accurate for large x.", FLOAT, "complex")
+erfinv = _unary("erfinv", "The inverse error function.", FLOAT, "complex")
+exp = _unary("exp", "The exponential, e to the power x.", FLOAT)
+expm1 = _unary("expm1", "Computes `exp(x) - 1`, accurate near zero.", FLOAT)
+floor = _unary("floor", "The greatest integer not above x.", SAME, "complex")
+imag = _unary("imag", "The imaginary part.", REAL)
+lgamma = _unary("lgamma", "The logarithm of the gamma function's magnitude.", FLOAT, "complex")
+log = _unary("log", "The natural logarithm.", FLOAT)
+log1p = _unary("log1p", "Computes `log(1 + x)`, accurate near zero.", FLOAT)
+log2 = _unary("log2", "The logarithm to base 2.", FLOAT)
+log10 = _unary("log10", "The logarithm to base 10.", FLOAT)
+negative = _unary("negative", "Computes `-x`.", SAME, "bool")
+real = _unary("real", "The real part.", REAL)
+round = _unary("round", "The nearest integer; ties go to the even one.", SAME)
+rsqrt = _unary("rsqrt", "Computes `1 / sqrt(x)`.", FLOAT)
+sigmoid = _unary("sigmoid", "Computes `1 / (1 + exp(-x))`.", FLOAT)
+sign = _unary("sign", "Computes `x / abs(x)`, and 0 at 0.", SAME, "bool")
+signbit = _unary("signbit", "Whether the sign bit is set, as it is in -0.0.", BOOL, "complex")
+sin = _unary("sin", "The sine.", FLOAT)
+sinh = _unary("sinh", "The hyperbolic sine.", FLOAT)
+sqrt = _unary("sqrt", "The square root.", FLOAT)
+stop_gradient = _unary("stop_gradient", "The same value, as a constant to derivatives.", SAME)
+tan = _unary("tan", "The tangent.", FLOAT)
+tanh = _unary("tanh", "The hyperbolic tangent.", FLOAT)
+trunc = _unary("trunc", "The value rounded towards zero.", SAME, "complex")
 
-add = _binary("add", "Computes `x1 + x2`.", _SAME)
+add = _binary("add", "Computes `x1 + x2`.", SAME)
 atan2 = _binary(
     "atan2",
     "The angle of the point (x2, x1), from -pi to pi.",
-    _FLOAT,
+    FLOAT,
     "complex",
 )
-bitwise_and = _binary("bitwise_and", "Computes `x1 & x2`.", _SAME, "floating-point")
+bitwise_and = _binary("bitwise_and", "Computes `x1 & x2`.", SAME, "floating-point")
 bitwise_left_shift = _binary(
-    "bitwise_left_shift", "Computes `x1 << x2`.", _SAME, "bool or floating-point"
+    "bitwise_left_shift", "Computes `x1 << x2`.", SAME, "bool or floating-point"
 )
-bitwise_or = _binary("bitwise_or", "Computes `x1 | x2`.", _SAME, "floating-point")
+bitwise_or = _binary("bitwise_or", "Computes `x1 | x2`.", SAME, "floating-point")
 bitwise_right_shift = _binary(
-    "bitwise_right_shift", "Computes `x1 >> x2`.", _SAME, "bool or floating-point"
+    "bitwise_right_shift", "Computes `x1 >> x2`.", SAME, "bool or floating-point"
 )
-bitwise_xor = _binary("bitwise_xor", "Computes `x1 ^ x2`.", _SAME, "floating-point")
-copysign = _binary("copysign", "The magnitude of x1 with the sign of x2.", _FLOAT, "complex")
-divide = _binary("divide", "Computes `x1 / x2`.", _FLOAT)
-equal = _binary("equal", "Computes `x1 == x2`.", _BOOL)
-floor_divide = _binary("floor_divide", "Computes `x1 // x2`.", _SAME, "bool or complex")
-hypot = _binary("hypot", "Computes `sqrt(x1**2 + x2**2)`, without overflow.", _FLOAT, "complex")
-less = _binary("less", "Computes `x1 < x2`.", _BOOL, "complex")
-less_equal = _binary("less_equal", "Computes `x1 <= x2`.", _BOOL, "complex")
-maximum = _binary("maximum", "The larger value, or NaN if either is.", _SAME, "complex")
-minimum = _binary("minimum", "The smaller value, or NaN if either is.", _SAME, "complex")
-multiply = _binary("multiply", "Computes `x1 * x2`.", _SAME)
-nextafter = _binary("nextafter", "The next float after x1 towards x2.", _FLOAT, "complex")
-not_equal = _binary("not_equal", "Computes `x1 != x2`.", _BOOL)
-pow = _binary("pow", "Computes `x1 ** x2`.", _SAME, "bool")
+bitwise_xor = _binary("bitwise_xor", "Computes `x1 ^ x2`.", SAME, "floating-point")
+copysign = _binary("copysign", "The magnitude of x1 with the sign of x2.", FLOAT, "complex")
+divide = _binary("divide", "Computes `x1 / x2`.", FLOAT)
+equal = _binary("equal", "Computes `x1 == x2`.", BOOL)
+floor_divide = _binary("floor_divide", "Computes `x1 // x2`.", SAME, "bool or complex")
+hypot = _binary("hypot", "Computes `sqrt(x1**2 + x2**2)`, without overflow.", FLOAT, "complex")
+less = _binary("less", "Computes `x1 < x2`.", BOOL, "complex")
+less_equal = _binary("less_equal", "Computes `x1 <= x2`.", BOOL, "complex")
+maximum = _binary("maximum", "The larger value, or NaN if either is.", SAME, "complex")
+minimum = _binary("minimum", "The smaller value, or NaN if either is.", SAME, "complex")
+multiply = _binary("multiply", "Computes `x1 * x2`.", SAME)
+nextafter = _binary("nextafter", "The next float after x1 towards x2.", FLOAT, "complex")
+not_equal = _binary("not_equal", "Computes `x1 != x2`.", BOOL)
+pow = _binary("pow", "Computes `x1 ** x2`.", SAME, "bool")
 remainder = _binary(
-    "remainder", "Computes `x1 % x2`, with the sign of x2.", _SAME, "bool or complex"
+    "remainder", "Computes `x1 % x2`, with the sign of x2.", SAME, "bool or complex"
 )
-subtract = _binary("subtract", "Computes `x1 - x2`.", _SAME, "bool")
+subtract = _binary("subtract", "Computes `x1 - x2`.", SAME, "bool")
 
 
-@_docs(2, _BOOL, "complex")
+@elementwise_docs(2, BOOL, "complex")
 def greater(x1: Operand, x2: Operand, /) -> Tensor:
     """Computes `x1 > x2`."""
     return less(x2, x1)
 
 
-@_docs(2, _BOOL, "complex")
+@elementwise_docs(2, BOOL, "complex")
 def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
     """Computes `x1 >= x2`."""
     return less_equal(x2, x1)
 
 
-@_docs(1, _SAME)
+@elementwise_docs(1, SAME)
 def positive(x: Operand, /) -> Tensor:
     """Computes `+x`."""
     return asarray(x, copy=True)
 
 
-@_docs(1, _SAME)
+@elementwise_docs(1, SAME)
 def square(x: Operand, /) -> Tensor:
     """Computes `x * x`."""
     return multiply(x, x)
 
 
-@_docs(1, _FLOAT)
+@elementwise_docs(1, FLOAT)
 def reciprocal(x: Operand, /) -> Tensor:
     """Computes `1 / x`."""
     return divide(1, x)
@@ -202,44 +204,44 @@ def _truth(x: Any) -> Any:
     return astype(x, bool_) if isinstance(x, Tensor) else bool(x)
 
 
-@_docs(1, _BOOL)
+@elementwise_docs(1, BOOL)
 def logical_not(x: Operand, /) -> Tensor:
     """Whether x is zero."""
     return bitwise_invert(_truth(asarray(x)))
 
 
-@_docs(2, _BOOL)
+@elementwise_docs(2, BOOL)
 def logical_and(x1: Operand, x2: Operand, /) -> Tensor:
     """Whether both are nonzero."""
-    return bitwise_and(*map(_truth, _operands(x1, x2)))
+    return bitwise_and(*map(_truth, operands(x1, x2)))
 
 
-@_docs(2, _BOOL)
+@elementwise_docs(2, BOOL)
 def logical_or(x1: Operand, x2: Operand, /) -> Tensor:
     """Whether either is nonzero."""
-    return bitwise_or(*map(_truth, _operands(x1, x2)))
+    return bitwise_or(*map(_truth, operands(x1, x2)))
 
 
-@_docs(2, _BOOL)
+@elementwise_docs(2, BOOL)
 def logical_xor(x1: Operand, x2: Operand, /) -> Tensor:
     """Whether exactly one is nonzero."""
-    return bitwise_xor(*map(_truth, _operands(x1, x2)))
+    return bitwise_xor(*map(_truth, operands(x1, x2)))
 
 
-@_docs(1, _BOOL)
+@elementwise_docs(1, BOOL)
 def isnan(x: Operand, /) -> Tensor:
     """Whether x, or either part of a complex x, is NaN."""
     return not_equal(x, x)
 
 
-@_docs(1, _BOOL)
+@elementwise_docs(1, BOOL)
 def isinf(x: Operand, /) -> Tensor:
     """Whether x, or either part of a complex x, is infinite."""
     x = inexact(asarray(x))
     return isinf(real(x)) | isinf(imag(x)) if x.dtype.kind == "c" else abs(x) == math.inf
 
 
-@_docs(1, _BOOL)
+@elementwise_docs(1, BOOL)
 def isfinite(x: Operand, /) -> Tensor:
     """Whether x is neither infinite nor NaN."""
     x = inexact(asarray(x))
@@ -316,10 +318,10 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     return astype(result, x.dtype)
 
 
-@_docs(2, _FLOAT, "complex")
+@elementwise_docs(2, FLOAT, "complex")
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     """Computes `log(exp(x1) + exp(x2))`, without overflow."""
-    x1, x2 = _operands(x1, x2)
+    x1, x2 = operands(x1, x2)
     dtype = result_type(x1, x2, 0.0)
     wide = result_type(dtype, float32)
     x1, x2 = (astype(x, wide) if isinstance(x, Tensor) else x for x in (x1, x2))

@@ -10,7 +10,16 @@ import numpy as np
 from .. import _native
 from .._arguments import as_device, one_of
 from .._native import Device, DType, Tensor
-from . import _contraction, _dlpack, _dtypes, _elementwise, _indexing, _manipulation, _reductions
+from . import (
+    _contraction,
+    _dlpack,
+    _dtypes,
+    _elementwise,
+    _indexing,
+    _manipulation,
+    _reductions,
+    _statistics,
+)
 from ._augmented import Deferred, getitem_or_defer
 from ._creation import asarray, holds_tensor, operand, to_numpy
 from ._info import API_VERSIONS
@@ -21,8 +30,8 @@ _NATIVE = (Tensor, int, float, complex)
 _REDUCTION_DOC = """The method form of `ft.{name}`, which describes the result and the errors.
 
 Args:
-    axis: The axis or axes to reduce. None means all.
-    **options: That function's other keyword arguments, such as `keepdims`.
+    axis: The axis or axes to work along. None means all.
+    **options: That function's other keyword arguments.
 
 Returns:
     The result of `ft.{name}` for this tensor.
@@ -367,6 +376,8 @@ class TensorMethods:
     argmin = _reduction(_reductions.argmin)
     any = _reduction(_reductions.any)
     all = _reduction(_reductions.all)
+    cumsum = _reduction(_statistics.cumsum)
+    cumprod = _reduction(_statistics.cumprod)
 
     def __bool__(self: Any) -> bool:
         return bool(_item(self))

@@ -1,4 +1,4 @@
-"""The array API's linear algebra extension, and SciPy's `lu`, `expm` and `solve_triangular`.
+"""The array API's linear algebra extension, with `norm`, `lu`, `expm` and `solve_triangular`.
 
 Matrices lie on the last two axes. One that is not finite, or for which there is no answer, gives
 NaN throughout its own results and leaves the rest of its stack alone.
@@ -9,7 +9,7 @@ from .._array._conversion import accept_arrays as _accept_arrays
 from .._array._manipulation import matrix_transpose
 from ._exponential import expm
 from ._factorizations import cholesky, eig, eigh, eigvals, eigvalsh, lu, qr, svd, svdvals
-from ._norms import matrix_norm, matrix_rank, vector_norm
+from ._norms import matrix_norm, matrix_rank, norm, vector_norm
 from ._products import cross, diagonal, matrix_power, outer, trace
 from ._systems import det, inv, pinv, slogdet, solve, solve_triangular
 
@@ -30,6 +30,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "norm",
     "outer",
     "pinv",
     "qr",

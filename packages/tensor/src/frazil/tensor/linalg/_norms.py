@@ -9,7 +9,7 @@ from .._array import _elementwise as E
 from .._array import _reductions as R
 from .._array._creation import asarray
 from .._array._dtypes import astype, finfo
-from .._array._manipulation import squeeze
+from .._array._manipulation import expand_dims, moveaxis, squeeze
 from .._native import Tensor
 from .._typing import Axes
 from ._core import Method, Vectors, check_matrices, factor, floating, matrix_docs
@@ -119,6 +119,45 @@ def matrix_norm(
     else:
         result = _extreme(sizes, (-1,), ord > 0)
     return _like(result[..., None] if keepdims else result[..., 0], x)
+
+
+def norm(
+    x: Tensor,
+    /,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """Computes a vector norm over one axis, or a matrix norm over two.
+
+    Args:
+        x: The tensor.
+        ord: As for `vector_norm` or `matrix_norm`. None means the root of the sum of squares.
+        axis: One axis or two. None means all, which must be one or two if there is an `ord`.
+        keepdims: Whether those axes stay, with size one.
+
+    Returns:
+        A real floating-point tensor.
+
+    Raises:
+        ValueError: If the axes are neither one nor two, or `ord` is no norm for that many.
+
+    Examples:
+        >>> ft.linalg.norm(ft.asarray([[3.0, 4.0], [0.0, 1.0]]), axis=1)
+        Tensor([5., 1.], dtype=float32)
+    """
+    axes = normalize_axes("norm", axis, x.ndim)
+    if ord is None and (axis is None or len(axes) == 1):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)  # type: ignore[arg-type]
+    if len(axes) != 2:
+        raise ValueError(
+            f"norm: needs one axis or two, got {len(axes)} of shape {x.shape}; "
+            "vector_norm takes any number"
+        )
+    result = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
+    return expand_dims(result, axes) if keepdims else result
 
 
 def as_tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> Tensor | None:
