@@ -1,5 +1,7 @@
 """Under JAX's transformations, noise is fresh or the call is refused."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,6 +96,55 @@ def test_a_loop_needs_a_key_for_each_step(key):
     )
 
 
+@pytest.mark.parametrize("unroll", [1, True])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.checkpoint])
+def test_a_key_that_stops_changing_is_refused_however_the_step_is_wrapped(key, unroll, wrap):
+    def both(k, x):
+        return split(k)[0], 2 * x
+
+    for step in (
+        lambda k, x: (k, noised(k, x)),
+        lambda k, x: (k, noised(split(k)[1], x)),
+        lambda k, x: (split(key)[0], noised(k, x)),
+        lambda k, x: (split(k)[0], noised(*jax.jit(both)(key, x))),
+    ):
+        with pytest.raises(ValueError, match="steps of a loop"):
+            jax.lax.scan(wrap(step), key, ROWS, unroll=unroll)
+    moving = wrap(lambda k, x: (split(k)[0], noised(split(k)[1], x)))
+    assert len(np.unique(jax.lax.scan(moving, key, 0 * ROWS, unroll=unroll)[1])) == 12
+
+
+def test_the_test_of_a_while_loop_needs_a_key_for_each_step(key):
+    def first_above(key_of):
+        return jax.lax.while_loop(lambda i: noised(key_of(i), 10 * i) < 35, lambda i: i + 1, 0)
+
+    with pytest.raises(ValueError, match="steps of a loop"):
+        first_above(lambda i: key)
+    assert first_above(lambda i: chacha.fold_in(key, i)) == 4
+
+
+def test_values_may_reach_the_noise_through_the_carry_of_an_inner_loop(key):
+    def by_scan(key, x):
+        return jax.lax.scan(lambda total, k: (noised(k, total) + x, 0), 0 * ROWS[0], split(key))[0]
+
+    def by_while(key, x):
+        def step(state):
+            return state[0] + 1, noised(chacha.fold_in(key, state[0]), state[1]) + x
+
+        return jax.lax.while_loop(lambda state: state[0] < 2, step, (0, 0 * ROWS[0]))[1]
+
+    for inner in (by_scan, by_while):
+        with pytest.raises(ValueError, match="steps of a loop"):
+            jax.lax.map(partial(inner, key), ROWS)
+        rows = jax.lax.map(lambda pair, inner=inner: inner(*pair), (split(key, 4), 0 * ROWS))
+        assert len(np.unique(rows)) == 12
+
+
+def test_sequential_vmap_needs_a_key_for_each_row(key):
+    with pytest.raises(ValueError, match="steps of a loop"):
+        jax.vmap(jax.custom_batching.sequential_vmap(noised), (None, 0))(key, ROWS)
+
+
 def test_a_loop_may_carry_its_key_or_fold_in_its_step(key):
     def carried(key, x):
         key, sub = split(key)
@@ -157,6 +208,19 @@ def test_nested_shard_maps(cpu, key, outer, inner):
             run(split(key), *specs)
     keys = split(key, 4)
     assert_array_equal(run(keys, P("a"), P("b")), jax.vmap(noised)(keys, ROWS))
+
+
+def test_a_trace_that_relied_on_types_is_not_reused_where_they_are_off(cpu, key):
+    local = jax.jit(jax.vmap(noised))
+
+    def run(rows, spec, check_vma):
+        nested = jax.shard_map(local, in_specs=P("b"), out_specs=P("b"), axis_names={"b"})
+        mapped = over_shards(nested, (P(), spec), spec, axis_names={"a"}, check_vma=check_vma)
+        return np.asarray(jax.jit(mapped)(split(key), rows))
+
+    assert_array_equal(run(ROWS[:2], P(), True), local(split(key), ROWS[:2]))
+    with pytest.raises(AT_RUN_TIME, match=r"check_vma=False|given one key"):
+        run(ROWS, P("a"), False)
 
 
 def test_vmap_inside_shard_map(cpu, key):

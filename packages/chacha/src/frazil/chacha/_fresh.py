@@ -11,17 +11,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Primitive, Var
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from . import _jax_private, _lowering
 from ._keys import mark_used
+from ._loops import Search
 
 # Returns the keys' words, and fails at run time if two keys among the leading axes are equal. Its
-# other operands are what the keys will hide; only the batching rule looks at them.
+# other operands are what the keys will hide; only the checks of vmap and loops look at them.
+# `by_types` says that the types were relied on to show what varies between shards.
 distinct_p = Primitive("chacha_distinct")
 distinct_p.def_impl(partial(xla.apply_primitive, distinct_p))
-distinct_p.def_abstract_eval(lambda words, *_, operation: words)
+distinct_p.def_abstract_eval(lambda words, *_, **__: words)
 
 
 def _shared_key(operation: str, where: str, remedy: str) -> ValueError:
@@ -31,57 +33,46 @@ def _shared_key(operation: str, where: str, remedy: str) -> ValueError:
     )
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[Any], *, operation: str) -> tuple[Any, Any]:
+def _batch(operands: Sequence[Any], axes: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     words, *hidden = operands
     if axes[0] is not None:
-        return distinct_p.bind(jnp.moveaxis(words, axes[0], 0), *hidden, operation=operation), 0
+        return distinct_p.bind(jnp.moveaxis(words, axes[0], 0), *hidden, **params), 0
     if any(axis is not None and x.shape[axis] > 1 for x, axis in zip(operands, axes, strict=True)):
         remedy = "Map over jax.random.split(key, rows) too, or noise the whole batch after the vmap"
-        raise _shared_key(operation, "along an axis of vmap", remedy)
-    return distinct_p.bind(*operands, operation=operation), None
+        raise _shared_key(params["operation"], "along an axis of vmap", remedy)
+    return distinct_p.bind(*operands, **params), None
 
 
-def _jvp(operands: Sequence[Any], _: Sequence[Any], *, operation: str) -> tuple[Any, Any]:
-    words = distinct_p.bind(*operands, operation=operation)
+def _jvp(operands: Sequence[Any], _: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    words = distinct_p.bind(*operands, **params)
     return words, ad.Zero(jax.typeof(words).to_tangent_aval())
+
+
+def _lower(platform: str, ctx: Any, words: Any, *_: Any, operation: str, by_types: bool) -> Any:
+    if by_types and _jax_private.is_under_unchecked_shard_map():
+        raise ValueError(
+            f"{operation}: jit traced this function where check_vma was on, and now reuses it "
+            "under a shard_map with check_vma=False, where shards could share a key unnoticed. "
+            "Give the nested shard_maps the same check_vma"
+        )
+    return _lowering.lower_distinct(platform, ctx, words)
 
 
 batching.primitive_batchers[distinct_p] = _batch
 ad.primitive_jvps[distinct_p] = _jvp
 for _platform in ("cpu", "cuda", "rocm"):
-    mlir.register_lowering(distinct_p, partial(_lowering.lower_distinct, _platform), _platform)
+    mlir.register_lowering(distinct_p, partial(_lower, _platform), _platform)
 # Elsewhere the sampler that follows raises.
-mlir.register_lowering(distinct_p, lambda ctx, words, *_, operation: [words])
+mlir.register_lowering(distinct_p, lambda ctx, words, *_, **__: [words])
 
 
-def _in_a_loop(operation: str) -> ValueError:
-    remedy = "Loop over jax.random.split(key, steps) too, or use chacha.fold_in(key, step)"
-    return _shared_key(operation, "between the steps of a loop", remedy)
+_SEARCH = Search(distinct_p)
 
 
-def _follow(jaxpr: Any, varying: Sequence[bool]) -> None:
-    """Given which inputs vary between a loop's steps, raises at noise whose key does not."""
-    found = {var for var, varies in zip(jaxpr.invars, varying, strict=True) if varies}
-    for equation in jaxpr.eqns:
-        inputs = [isinstance(var, Var) and var in found for var in equation.invars]
-        if equation.primitive is distinct_p and not inputs[0] and any(inputs):
-            raise _in_a_loop(equation.params["operation"])
-        if not any(inputs) and not equation.effects:
-            continue
-        found.update(equation.outvars)
-        # These take the equation's last inputs: the bodies of calls, branches and inner loops.
-        params = equation.params
-        bodies = [params.get(name) for name in ("jaxpr", "call_jaxpr", "body_jaxpr")]
-        for body in (*bodies, *params.get("branches", ())):
-            body = getattr(body, "jaxpr", body)
-            if isinstance(body, Jaxpr) and len(body.invars) <= len(inputs):
-                _follow(body, inputs[len(inputs) - len(body.invars) :])
-
-
-def _inspect_loop(body: Any, constants: int) -> None:
-    body = getattr(body, "jaxpr", body)
-    passed_on = (old is new for old, new in zip(body.invars[constants:], body.outvars, strict=True))
-    _follow(body, [False] * constants + [not same for same in passed_on])
+def _inspect_loop(*loop: Any) -> None:
+    if stuck := _SEARCH.stuck(*loop):
+        remedy = "Loop over jax.random.split(key, steps) too, or use chacha.fold_in(key, step)"
+        raise _shared_key(stuck[0].params["operation"], "between the steps of a loop", remedy)
 
 
 def _checksum(x: jax.Array) -> jax.Array:
@@ -102,7 +93,7 @@ def _compare_shards(operation: str, axes: tuple[Any, ...], words: Any, hidden: l
     clash = (same[:, :8].all(axis=1) & ~same[:, 8:].all(axis=1)).any()
     clash = jax.lax.pmax(clash.astype(np.uint32), axes) > 0  # All fail, so that none waits.
     pair = jnp.stack([words, jnp.where(clash, words, ~words)])
-    return distinct_p.bind(pair, operation=operation)[0]
+    return distinct_p.bind(pair, operation=operation, by_types=False)[0]
 
 
 def fresh_words(operation: str, key: jax.Array, hidden: Sequence[Any]) -> jax.Array:
@@ -112,8 +103,6 @@ def fresh_words(operation: str, key: jax.Array, hidden: Sequence[Any]) -> jax.Ar
     traced = [x for x in hidden if isinstance(x, jax.core.Tracer)]
     if not traced:
         return words
-    if _jax_private.is_fixed_in_a_loop(key, traced):
-        raise _in_a_loop(operation)
     _jax_private.inspect_loops(_inspect_loop)  # A jitted function cannot see the loop around it.
     mesh = jax.sharding.get_abstract_mesh()
     axes = tuple(axis for axis in mesh.manual_axes if mesh.shape[axis] > 1)
@@ -121,7 +110,6 @@ def fresh_words(operation: str, key: jax.Array, hidden: Sequence[Any]) -> jax.Ar
     if shared := tuple(a for a in axes if a in varying - _jax_private.varying_axes(words)):
         remedy = f"Use chacha.fold_in(key, jax.lax.axis_index({shared}))"
         raise _shared_key(operation, f"over the mesh axes {shared}", remedy)
-    words = distinct_p.bind(words, *traced, operation=operation)
-    if axes and not _jax_private.types_show_what_varies(axes[0]):
-        return _compare_shards(operation, axes, words, traced)
-    return words
+    by_types = bool(axes) and _jax_private.types_show_what_varies(axes[0])
+    words = distinct_p.bind(words, *traced, operation=operation, by_types=by_types)
+    return _compare_shards(operation, axes, words, traced) if axes and not by_types else words

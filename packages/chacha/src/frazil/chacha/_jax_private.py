@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -80,46 +80,44 @@ def is_replayed() -> bool:
     return trace is not None and type(trace).__name__ != "EvalTrace"
 
 
-def is_fixed_in_a_loop(key: Any, values: Sequence[Any]) -> bool:
-    """Whether the body of a loop closes over `key`, and is given or computes one of `values`."""
-    trace, inside, looping = _current_trace(), False, False
-    while trace is not None and trace is not getattr(key, "_trace", None):
-        inside |= any(x._trace is trace for x in values)
-        info = getattr(getattr(trace, "frame", None), "debug_info", None)
-        looping |= inside and getattr(info, "traced_for", "") in ("scan", "fori_loop", "while_body")
-        trace = getattr(trace, "parent_trace", None)
-    return looping and (trace is not None or not isinstance(key, jax.core.Tracer))
-
-
 @cache
-def inspect_loops(inspect: Callable[[Any, int], None]) -> None:
-    """From now on, shows `inspect` each loop that JAX compiles: its body, and how many of the
-    body's first inputs are the same at each step. A scan is such a loop unless it is unrolled.
+def inspect_loops(inspect: Callable[..., None]) -> None:
+    """From now on, shows `inspect` each loop that JAX compiles: its body, its test if it has one,
+    and the types of its operands and results.
     """
+
+    def lower(rule: Any, body: str, ctx: Any, *operands: Any, **params: Any) -> Any:
+        try:
+            inspect(params[body], params.get("cond_jaxpr"), ctx.avals_in, ctx.avals_out)
+        except (AttributeError, KeyError) as error:
+            _lost("a key that repeats in a loop may go unnoticed", error)
+        return rule(ctx, *operands, **params)
+
     try:
         from jax._src.interpreters import mlir
-        from jax.extend.core.primitives import while_p
+        from jax.extend.core.primitives import scan_p, while_p
 
-        entry = mlir._lowerings[while_p]
-
-        def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
-            if params.keys() >= {"body_jaxpr", "body_nconsts"}:
-                inspect(params["body_jaxpr"], params["body_nconsts"])
-            return entry.rule(ctx, *operands, **params)
-
-        mlir._lowerings[while_p] = dataclasses.replace(entry, rule=lower)
+        for primitive, body in ((while_p, "body_jaxpr"), (scan_p, "jaxpr")):
+            entry = mlir._lowerings[primitive]
+            rule = partial(lower, entry.rule, body)
+            mlir._lowerings[primitive] = dataclasses.replace(entry, rule=rule)
     except (AttributeError, ImportError, KeyError, TypeError) as error:
         _lost("a key that repeats in a loop may go unnoticed", error)
 
 
-def types_show_what_varies(axis: Any) -> bool:
-    """False inside pmap, and inside a shard_map with check_vma=False, however far out."""
-    # An inner shard_map turns the types on again, and then only the stack shows the outer one.
-    return bool(varying_axes(jax.lax.axis_index(axis))) and not any(
+def is_under_unchecked_shard_map() -> bool:
+    """Whether a shard_map with check_vma=False is being traced or compiled, however far out."""
+    return any(
         frame.f_locals.get("check_vma") is False
         for frame, _ in traceback.walk_stack(None)
         if frame.f_globals.get("__name__") == jax.shard_map.__module__
     )
+
+
+def types_show_what_varies(axis: Any) -> bool:
+    """False inside pmap, and inside a shard_map with check_vma=False."""
+    # An inner shard_map turns the types on again, and then only the stack shows the outer one.
+    return bool(varying_axes(jax.lax.axis_index(axis))) and not is_under_unchecked_shard_map()
 
 
 def replace_gamma(functions: Mapping[str, Callable[..., jax.Array]]) -> None:

@@ -239,7 +239,7 @@ def lower_leaves(platform: str, ctx: Any, *operands: Any, specs: tuple[Spec, ...
     return [outs[i] for i in range(count)]
 
 
-def lower_distinct(platform: str, ctx: Any, words: Any, *_: Any, operation: str) -> list[Any]:
+def lower_distinct(platform: str, ctx: Any, words: Any) -> list[Any]:
     """Each device compares the keys that it has."""
     shape = _shape(words)
     if math.prod(shape[:-1]) < 2:
