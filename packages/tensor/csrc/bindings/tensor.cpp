@@ -16,9 +16,29 @@ struct PythonDType {
 };
 nb::handle dtype_objects[kDTypeCount];
 
+// What "cuda" means, and whether a jitted function has that built in. The GIL guards both.
+int current_gpu = 0;
+bool current_gpu_is_traced = false;
+
+int read_current_gpu() {
+  for (const Scope* scope = Scope::innermost(); scope; scope = scope->outer) {
+    current_gpu_is_traced |= scope->fixes_absent;
+  }
+  return current_gpu;
+}
+
+void set_current_gpu(int index) {
+  if (index != current_gpu && current_gpu_is_traced) {
+    throw std::runtime_error(
+        "cuda.set_device: a jitted function has taken 'cuda' to mean cuda:" + text(current_gpu) +
+        ", and would stay there; choose the GPU first, or give that function a numbered device");
+  }
+  current_gpu = index;
+}
+
 Device parse_device(const std::string& name) {
   if (name == "cpu" || name == "cpu:0") return {};
-  if (name == "cuda") return {Device::CUDA, 0};
+  if (name == "cuda") return {Device::CUDA, read_current_gpu()};
   require(name.rfind("cuda:", 0) == 0 && name.size() > 5 && name.size() < 10 &&
               name.find_first_not_of("0123456789", 5) == std::string::npos,
           "Device", "'", name.c_str(), "' names no device; use 'cpu', 'cuda' or 'cuda:N'");
@@ -106,6 +126,8 @@ void bind_types(nb::module_& module) {
   }
   module.attr("dtypes") = dtypes;
 
+  module.def("current_gpu", &read_current_gpu);
+  module.def("set_current_gpu", &set_current_gpu, "index"_a);
   nb::class_<Device>(
       module, "Device",
       "Where a tensor is. Made from \"cpu\", \"cuda\" or \"cuda:N\", which serve in its place.")

@@ -57,6 +57,10 @@ class DType:
 
 dtypes: dict[str, DType]
 
+def current_gpu() -> int: ...
+
+def set_current_gpu(index: int) -> None: ...
+
 class Device:
     """
     Where a tensor is. Made from "cpu", "cuda" or "cuda:N", which serve in its place.

@@ -2,6 +2,7 @@
 
 from ._devices import (
     Stream,
+    current_device,
     current_stream,
     default_stream,
     device_count,
@@ -14,12 +15,14 @@ from ._devices import (
     memory_allocated,
     memory_reserved,
     reset_peak_memory_stats,
+    set_device,
     stream,
     synchronize,
 )
 
 __all__ = [
     "Stream",
+    "current_device",
     "current_stream",
     "default_stream",
     "device_count",
@@ -32,6 +35,7 @@ __all__ = [
     "memory_allocated",
     "memory_reserved",
     "reset_peak_memory_stats",
+    "set_device",
     "stream",
     "synchronize",
 ]

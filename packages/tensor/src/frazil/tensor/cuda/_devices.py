@@ -1,5 +1,6 @@
 """The devices, streams and memory of `ft.cuda`."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +13,7 @@ from .._typing import DeviceLike
 
 _gpu_docs = shared_docs("""
     Args:
-        device: The GPU. None means "cuda:0".
+        device: The GPU. None means the current one.
 
     Raises:
         ValueError: If `device` is the CPU.
@@ -53,10 +54,36 @@ def device_count() -> int:
 
 
 def _gpu(op: str, device: DeviceLike) -> Device:
-    device = as_device(device, Device("cuda:0"))
+    device = as_device("cuda" if device is None else device)
     if device.type != "cuda":
         raise ValueError(f"cuda.{op}: the device must be a GPU, such as 'cuda:0', got '{device}'")
     return device
+
+
+def current_device() -> int:
+    """Tells which GPU "cuda" means.
+
+    Returns:
+        Its number, which is 0 until `set_device` or `distributed.init` chooses another.
+    """
+    return _native.current_gpu()
+
+
+def set_device(device: int | Device | str) -> None:
+    """Chooses the GPU that "cuda" means from now on, in all threads. No tensor moves.
+
+    Args:
+        device: The GPU, or its number.
+
+    Raises:
+        ValueError: If `device` is the CPU or a negative number.
+        RuntimeError: If that GPU cannot be used, or a jitted function has already taken "cuda" to
+            mean another.
+    """
+    if device is not None and not isinstance(device, Device | str):
+        device = f"cuda:{operator.index(device)}"
+    _properties("set_device", device)
+    _native.set_current_gpu(_gpu("set_device", device).index)
 
 
 def _runtime(op: str, device: DeviceLike) -> "_native.GpuRuntime":
