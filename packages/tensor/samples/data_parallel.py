@@ -1,8 +1,9 @@
 """Trains one network on several processes, each with its own part of every batch.
 
+    torchrun --nproc-per-node 2 data_parallel.py [--device cuda]
     mpirun -n 2 python data_parallel.py [--device cuda]
 
-The losses are those of a single process, however many there are. Needs mpi4py.
+The losses are those of a single process, however many there are.
 """
 
 import argparse

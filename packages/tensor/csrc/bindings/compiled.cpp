@@ -7,6 +7,7 @@
 #include "compiler/commit.h"
 #include "compiler/schedule.h"
 #include "ops/absent.h"
+#include "ops/collectives.h"
 
 namespace frazil::tensor {
 namespace {
@@ -89,6 +90,10 @@ class Compiled {
         const Write& write =
             writes_.emplace_back(Write{operands_.size(), add_output(cell.value),
                                        tensor_of(cell.handle).lineage.has_unread_write()});
+        const Primitive* source = cell.value.node()->primitive.get();
+        const bool is_token =
+            source && cell.value.index() == 1 && collectives::group_met_by(*source);
+        options.is_step |= !is_token;
         if (options.has(Pass::Donation) && input >= 0 && write.value.index >= 0 &&
             cell.value.spec() == cell.input.spec()) {
           options.donations.emplace_back(input, write.value.index);

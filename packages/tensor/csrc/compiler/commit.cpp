@@ -15,6 +15,7 @@
 #include <string_view>
 #include <utility>
 
+#include "ops/collectives.h"
 #include "ops/ops.h"
 
 namespace frazil::tensor {
@@ -376,6 +377,9 @@ bool checks_indices(const Operation& operation) {
   return is_named(operation, "gather") || is_named(operation, "scatter");
 }
 
-bool reads_fault(const Operation& operation) { return is<FaultFlag>(operation); }
+bool reads_fault(const Operation& operation) {
+  if (operation.role() != Primitive::Role::Kernel) return false;
+  return is<FaultFlag>(operation) || collectives::group_met_by(*operation.primitive);
+}
 
 }  // namespace frazil::tensor

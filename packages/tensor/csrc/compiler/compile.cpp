@@ -4,6 +4,7 @@
 
 #include "compiler/commit.h"
 #include "compiler/grouping.h"
+#include "compiler/meetings.h"
 
 namespace frazil::tensor {
 namespace {
@@ -91,6 +92,7 @@ std::shared_ptr<const Schedule> compile(Flat flat, const PlanOptions& options) {
   if (options.has(Pass::Constants)) precompute(flat);
   if (options.has(Pass::Epilogues)) fuse_anchors(flat);
   read_before_writes(flat);
+  if (options.is_step) meet_after_lookups(flat);
 
   auto schedule = std::make_shared<Schedule>();
   schedule->steps = steps_of(flat, options);

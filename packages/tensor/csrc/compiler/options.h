@@ -33,6 +33,8 @@ struct PlanOptions {
   // Positions of an input, and of the output that replaces it. That output is written over the
   // input, if by then nothing else owns the input's buffer.
   std::vector<std::pair<int, int>> donations;
+  // Whether some outputs replace state, which must then change on all of a job's ranks or on none.
+  bool is_step = false;
 
   bool has(Pass pass) const { return !disabled[static_cast<size_t>(pass)]; }
 };

@@ -28,6 +28,6 @@ std::string compile(const std::string&, int) { refuse(); }
 namespace frazil::tensor::collectives {
 
 std::string new_link_id() { cuda::refuse(); }
-std::unique_ptr<GpuLink> link_gpus(const std::string&, int, int, int) { cuda::refuse(); }
+std::unique_ptr<GpuLink> link_gpus(const std::string&, int, int, int, double) { cuda::refuse(); }
 
 }  // namespace frazil::tensor::collectives

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/flat.h"
+#include "compiler/meetings.h"
 #include "kernel/recording.h"
+#include "ops/collectives.h"
 
 namespace frazil::tensor {
 namespace {
@@ -49,7 +50,8 @@ void Stepper::flush() {
   if (backend_ && !recorder_) std::exchange(backend_, nullptr)->flush();
 }
 
-void Stepper::run(const Schedule& schedule, const Step& step, Views& values) {
+void Stepper::run(const Schedule& schedule, const Step& step, Views& values) try {
+  collectives::forget_abandoned();
   if (recorder_) {
     if (step.primitive && !step.primitive->replayable()) throw NotRecordable();
   } else if (!backend_ || step.device != device_) {
@@ -88,6 +90,9 @@ void Stepper::run(const Schedule& schedule, const Step& step, Views& values) {
     }
   }
   if (poll_) poll_();
+} catch (const std::exception&) {
+  if (!recorder_) abandon_meetings(schedule, step);
+  throw;
 }
 
 Views Stepper::run(const Schedule& schedule, Views inputs) {

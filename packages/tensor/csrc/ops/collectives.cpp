@@ -1,5 +1,6 @@
 #include "ops/collectives.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "ops/ops.h"
@@ -10,6 +11,7 @@ namespace {
 const char* name_of(Exchange exchange) { return kExchangeNames[static_cast<int>(exchange)]; }
 bool adds_axis(Exchange exchange) { return exchange == Exchange::AllGather; }
 bool drops_axis(Exchange e) { return e == Exchange::ReduceScatter || e == Exchange::Take; }
+bool sends(Exchange e) { return e != Exchange::Keep && e != Exchange::Take; }
 bool sums(Exchange e) {
   return e == Exchange::AllReduce || e == Exchange::ReduceScatter || e == Exchange::Reduce;
 }
@@ -22,6 +24,53 @@ DType summed_as(const Spec& spec) {
       capabilities_of(spec.device).sums_narrow_floats && size_of(spec.dtype) >= 2;
   return as_stored ? spec.dtype : compute_type(spec.dtype);
 }
+
+Collective transposed(Collective collective) {
+  std::swap(collective.exchange, collective.transpose);
+  return collective;
+}
+
+Spec result_of(const Collective& collective, Spec spec) {
+  const int64_t ranks = collective.group->size;
+  if (adds_axis(collective.exchange)) spec.shape.insert(spec.shape.begin(), ranks);
+  if (drops_axis(collective.exchange)) {
+    require(!spec.shape.empty() && spec.shape[0] == ranks, name_of(collective.exchange),
+            "the leading axis of ", spec.shape, " must have an element for each of the ", ranks,
+            " ranks");
+    spec.shape.erase(spec.shape.begin());
+  }
+  return spec;
+}
+
+// The groups whose ranks have all heard of the exception that this thread is handling.
+thread_local std::vector<const Group*> abandoned;
+
+std::mutex& turn() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+void meet(Group& group, const std::string& intent) {
+  group.check_lookups();
+  abandoned.push_back(&group);  // A meeting that throws does so on every rank.
+  group.agree(intent);
+  abandoned.pop_back();
+}
+
+class Meeting final : public Primitive {
+ public:
+  explicit Meeting(GroupPtr group) : Primitive("meeting", Role::Kernel), group(std::move(group)) {}
+
+  bool replayable() const override { return false; }
+  bool run(Backend& backend, Views&, Views& outputs) const override {
+    backend.allocate(outputs[0]);
+    const std::lock_guard lock(turn());
+    meet(*group, "the end of a jitted step that looks up indices after its last collective");
+    return true;
+  }
+
+  const GroupPtr group;
+};
 
 // It is not pure (its attributes are incomplete), so the compiler neither merges nor reorders it.
 class CollectivePrimitive final : public Primitive {
@@ -39,17 +88,19 @@ class CollectivePrimitive final : public Primitive {
     intent_ += " for " + collective_.call;
   }
 
+  GroupPtr group_met() const { return sends(collective_.exchange) ? collective_.group : nullptr; }
+
   // The hosts compare their intents at each run.
   bool replayable() const override { return false; }
 
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    const auto& [world, exchange, transpose, root, call] = collective_;
+    const auto& [group, exchange, transpose, root, call] = collective_;
     for (View& output : outputs) backend.allocate(output);
     const View& output = outputs[0];
-    if (exchange == Exchange::Keep || exchange == Exchange::Take) {
+    if (!sends(exchange)) {
       View part = inputs[0];
       if (exchange == Exchange::Take) {
-        part.offset += world->rank * part.strides[0];
+        part.offset += group->rank * part.strides[0];
         part.shape.erase(part.shape.begin());
         part.strides.erase(part.strides.begin());
       }
@@ -59,20 +110,17 @@ class CollectivePrimitive final : public Primitive {
     // Whatever can fail comes first: once the ranks have agreed, each must go on.
     const View input = output.size() > 0 ? backend.dense(inputs[0]) : inputs[0];
     backend.flush();
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
-    world->agree(intent_);
+    const std::lock_guard lock(turn());
+    meet(*group, intent_);
     if (output.size() == 0) return true;
-    world->exchange(exchange, root, device_, input, output);
-    if (exchange == Exchange::Reduce && world->rank != root) backend.fill(output, {});
+    group->exchange(exchange, root, device_, input, output);
+    if (exchange == Exchange::Reduce && group->rank != root) backend.fill(output, {});
     return true;
   }
 
   Arrays vjp(const Site& site, const Arrays& cotangents, const Mask&) const override {
     if (!cotangents[0]) return {Array(), Array()};
-    Collective transposed = collective_;
-    std::swap(transposed.exchange, transposed.transpose);
-    return {apply(transposed, cotangents[0], site.inputs[1])[0], Array()};
+    return {apply(transposed(collective_), cotangents[0], site.inputs[1])[0], Array()};
   }
 
   Arrays jvp(const Site& site, const Arrays& tangents) const override {
@@ -96,24 +144,69 @@ class CollectivePrimitive final : public Primitive {
   std::string intent_;
 };
 
+// Its inputs are the parts and a token.
+class Joined final : public Primitive {
+ public:
+  Joined(Collective collective, double scale)
+      : Primitive(name_of(collective.exchange), Role::Composite),
+        collective_(std::move(collective)),
+        scale_(scale) {}
+
+  Arrays decompose(const Arrays& inputs, const Specs&) const override {
+    const Arrays parts(inputs.begin(), inputs.end() - 1);
+    const Arrays joined =
+        apply(collective_, concatenate(parts, parts[0].rank() - 1), inputs.back());
+    Arrays results;
+    int64_t start = 0;
+    for (const Array& part : parts) {
+      const int64_t length = part.shape().back();
+      results.push_back(slice_axis(joined[0], joined[0].rank() - 1, start, length));
+      start += length;
+    }
+    results.push_back(joined[1]);
+    return results;
+  }
+
+  Arrays vjp(const Site& site, const Arrays& cotangents, const Mask& wanted) const override {
+    std::vector<size_t> sent;
+    Arrays parts, found(site.inputs.size());
+    Collective back = transposed(collective_);
+    back.call += ", gradients";
+    for (size_t i = 0; i + 1 < found.size(); ++i) {
+      if (!wanted[i] || !cotangents[i] || cotangents[i].node()->absent) continue;
+      sent.push_back(i);
+      parts.push_back(cotangents[i] * scale_);
+      back.call += " " + text(i);
+    }
+    if (sent.empty()) return found;
+    const Arrays results = apply_joined(back, 1 / scale_, std::move(parts), site.inputs.back());
+    for (size_t k = 0; k < sent.size(); ++k) found[sent[k]] = results[k];
+    return found;
+  }
+
+ private:
+  Collective collective_;
+  double scale_;
+};
+
 }  // namespace
 
 Arrays apply(const Collective& collective, const Array& x, const Array& token) {
   const Exchange exchange = collective.exchange;
-  const int64_t ranks = collective.world->size;
   if (sums(exchange)) require_kind(name_of(exchange), x.dtype(), kNumber);
   const Array sent = sums(exchange) ? astype(x, summed_as(x.spec())) : x;
-  Spec spec = sent.spec();
-  if (adds_axis(exchange)) spec.shape.insert(spec.shape.begin(), ranks);
-  if (drops_axis(exchange)) {
-    require(x.rank() > 0 && x.shape(0) == ranks, name_of(exchange), "the leading axis of ",
-            x.shape(), " must have an element for each of the ", ranks, " ranks");
-    spec.shape.erase(spec.shape.begin());
-  }
   Arrays results = make_nodes(std::make_shared<CollectivePrimitive>(collective, sent.spec()),
-                              {sent, token}, {spec, token.spec()});
+                              {sent, token}, {result_of(collective, sent.spec()), token.spec()});
   results[0] = astype(results[0], x.dtype());
   return results;
+}
+
+Arrays apply_joined(const Collective& collective, double scale, Arrays parts, const Array& token) {
+  Specs specs;
+  for (const Array& part : parts) specs.push_back(result_of(collective, part.spec()));
+  specs.push_back(token.spec());
+  parts.push_back(token);
+  return make_nodes(std::make_shared<Joined>(collective, scale), std::move(parts), specs);
 }
 
 Array eager_token(Device device) {
@@ -121,5 +214,22 @@ Array eager_token(Device device) {
   view.buffer->shared = true;
   return {std::move(view), device};
 }
+
+PrimitivePtr meeting(GroupPtr group) { return std::make_shared<Meeting>(std::move(group)); }
+
+GroupPtr group_met_by(const Primitive& primitive) {
+  if (const auto* meeting = dynamic_cast<const Meeting*>(&primitive)) return meeting->group;
+  const auto* collective = dynamic_cast<const CollectivePrimitive*>(&primitive);
+  return collective ? collective->group_met() : nullptr;
+}
+
+void abandon(Group& group) {
+  if (std::count(abandoned.begin(), abandoned.end(), &group)) return;
+  abandoned.push_back(&group);
+  const std::lock_guard lock(turn());
+  group.give_up();
+}
+
+void forget_abandoned() { abandoned.clear(); }
 
 }  // namespace frazil::tensor::collectives

@@ -13,7 +13,9 @@ namespace frazil::tensor::collectives {
 class GpuLink {
  public:
   virtual ~GpuLink() = default;
-  // As World::exchange. It only queues the work, on the current stream.
+  // As Group::check_lookups.
+  virtual void check_lookups() = 0;
+  // As Group::exchange. It only queues the work, on the current stream.
   virtual void exchange(Exchange exchange, int root, const View& input, const View& output) = 0;
   // Waits for that work and parts from the other ranks, which must do the same.
   virtual void close() = 0;
@@ -21,7 +23,9 @@ class GpuLink {
 
 // One rank makes this, and all pass it to link_gpus.
 std::string new_link_id();
-// Returns when every rank has called it.
-std::unique_ptr<GpuLink> link_gpus(const std::string& id, int rank, int size, int gpu);
+// Returns when every rank has called it. If that or any exchange takes more than `timeout` seconds,
+// the process ends.
+std::unique_ptr<GpuLink> link_gpus(const std::string& id, int rank, int size, int gpu,
+                                   double timeout);
 
 }  // namespace frazil::tensor::collectives

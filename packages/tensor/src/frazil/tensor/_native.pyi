@@ -654,18 +654,23 @@ def compile_kernel(source: str, architecture: int) -> bytes:
     """A cubin from NVRTC, which must have been loaded. Needs no driver."""
 
 class Ranks:
-    """The processes of a distributed job."""
+    """A group of the processes of a distributed job."""
 
-    def __init__(self, rank: int, size: int) -> None: ...
+    def __init__(self, number: int, rank: int, size: int) -> None: ...
 
     @staticmethod
     def new_link_id() -> bytes: ...
 
-    def link_gpus(self, link_id: bytes, gpu: int) -> None: ...
+    def link_gpus(self, link_id: bytes, gpu: int, timeout: float) -> None: ...
 
     def close(self) -> None: ...
 
     def collective(self, exchange: str, transpose: str, root: int, call: str, x: Tensor, chain: object) -> Tensor: ...
+
+    def gather_slices(self, call: str, slices: Sequence[Tensor], chain: object) -> list[Tensor]:
+        """
+        Stacks all ranks' values of each vector, in one message. Gradients are averaged.
+        """
 
 class Plan:
     def listing(self) -> Any: ...

@@ -116,8 +116,9 @@ class GradScaler(Stateful):
         ]
         # Judged now, since clipping by value would hide an overflow.
         finite = stack([E.isfinite(grad).all() for grad in unscaled]).all()
-        if _shards.sharding.slices_in(op, grads):
-            finite = _shards.sharding.gather(op, finite).all()
+        if sliced := _shards.sharding.slices_in(op, grads):
+            groups = tuple(dict.fromkeys(group for own in sliced.values() for group in own))
+            finite = _shards.sharding.gather(op, finite, groups).all()
         _native.assign_all([*leaves, self._finite], [*unscaled, self._finite & finite])
         ledger.record(leaves, finite)
 

@@ -6,7 +6,8 @@ from .._arguments import normalize_axis, one_of
 from .._array._manipulation import moveaxis
 from .._docs import shared_docs
 from .._native import Tensor
-from ._job import collective_docs, current
+from ._group import Group
+from ._job import collective_docs, current, group_docs
 
 _docs = shared_docs("""
     Args:
@@ -24,37 +25,40 @@ def _checked(op: str, x: Tensor) -> Tensor:
     return x
 
 
-def _divisor(name: str, op: str, x: Tensor) -> int:
+def _divisor(name: str, op: str, x: Tensor, group: Group) -> int:
     if op == "avg" and x.dtype.kind not in "fc":
         raise TypeError(f"{name}: 'avg' needs a floating-point tensor, got {x.dtype}; use astype")
-    return current(name).size if op == "avg" else 1
+    return group._size if op == "avg" else 1
 
 
-def gathered(op: str, x: Tensor, axis: int, transpose: str) -> Tensor:
+def gathered(op: str, group: Group, x: Tensor, axis: int, transpose: str) -> Tensor:
     """Concatenates the ranks' tensors."""
-    job, axis = current(op), normalize_axis(op, axis, _checked(op, x).ndim)
-    stacked = moveaxis(job.collective(op, "all_gather", transpose, x, axis=axis), 0, axis)
-    return stacked.reshape((*x.shape[:axis], job.size * x.shape[axis], *x.shape[axis + 1 :]))
+    axis = normalize_axis(op, axis, _checked(op, x).ndim)
+    stacked = moveaxis(group._collective(op, "all_gather", transpose, x, axis=axis), 0, axis)
+    return stacked.reshape((*x.shape[:axis], group._size * x.shape[axis], *x.shape[axis + 1 :]))
 
 
-def scattered(op: str, x: Tensor, axis: int, exchange: str, /, **options: str) -> Tensor:
+def scattered(
+    op: str, group: Group, x: Tensor, axis: int, exchange: str, /, **options: str
+) -> Tensor:
     """Cuts an axis into a part for each rank, and keeps this rank's."""
-    job, axis = current(op), normalize_axis(op, axis, _checked(op, x).ndim)
-    part, rest = divmod(x.shape[axis], job.size)
+    axis = normalize_axis(op, axis, _checked(op, x).ndim)
+    part, rest = divmod(x.shape[axis], group._size)
     if rest:
         raise ValueError(
-            f"{op}: axis {axis} of shape {x.shape} cannot be shared evenly by {job.size} ranks; "
-            f"pad it to a multiple of {job.size}"
+            f"{op}: axis {axis} of shape {x.shape} cannot be shared evenly by {group._size} ranks; "
+            f"pad it to a multiple of {group._size}"
         )
-    parts = x.reshape((*x.shape[:axis], job.size, part, *x.shape[axis + 1 :]))
-    return job.collective(
+    parts = x.reshape((*x.shape[:axis], group._size, part, *x.shape[axis + 1 :]))
+    return group._collective(
         op, exchange, "all_gather", moveaxis(parts, axis, 0), 0, axis=axis, **options
     )
 
 
 @collective_docs
+@group_docs
 @_docs
-def all_reduce(x: Tensor, /, op: str = "sum") -> Tensor:
+def all_reduce(x: Tensor, /, op: str = "sum", *, group: Group | None = None) -> Tensor:
     """Combines the tensors of all ranks, element by element, and gives each rank the result.
 
     Args:
@@ -67,21 +71,22 @@ def all_reduce(x: Tensor, /, op: str = "sum") -> Tensor:
         TypeError: If `x` is not a tensor, or is not floating-point although `op` is "avg".
     """
     one_of("all_reduce", "op", op, ("sum", "avg", "max", "min"))
-    job, x = current("all_reduce"), _checked("all_reduce", x)
+    group, x = current("all_reduce", group), _checked("all_reduce", x)
     if op in ("max", "min"):
         # Neither MPI nor NCCL promises that a NaN wins, and the gradient needs every rank's value.
-        stacked = job.collective("all_reduce", "all_gather", "reduce_scatter", x, op=op)
+        stacked = group._collective("all_reduce", "all_gather", "reduce_scatter", x, op=op)
         return stacked.max(axis=0) if op == "max" else stacked.min(axis=0)
     # Dividing first keeps a float16 average from overflowing.
-    divisor = _divisor("all_reduce", op, x)
-    return job.collective(
+    divisor = _divisor("all_reduce", op, x, group)
+    return group._collective(
         "all_reduce", "all_reduce", "all_reduce", x / divisor if divisor > 1 else x, op=op
     )
 
 
 @collective_docs
+@group_docs
 @_docs
-def all_gather(x: Tensor, /, axis: int = 0) -> Tensor:
+def all_gather(x: Tensor, /, axis: int = 0, *, group: Group | None = None) -> Tensor:
     """Gives each rank the tensors of all, joined in the order of the ranks.
 
     Args:
@@ -90,12 +95,15 @@ def all_gather(x: Tensor, /, axis: int = 0) -> Tensor:
     Returns:
         A new tensor, in which that axis is as many times longer as there are ranks.
     """
-    return gathered("all_gather", x, axis, "reduce_scatter")
+    return gathered("all_gather", current("all_gather", group), x, axis, "reduce_scatter")
 
 
 @collective_docs
+@group_docs
 @_docs
-def reduce_scatter(x: Tensor, /, op: str = "sum", axis: int = 0) -> Tensor:
+def reduce_scatter(
+    x: Tensor, /, op: str = "sum", axis: int = 0, *, group: Group | None = None
+) -> Tensor:
     """Combines the tensors of all ranks, and gives each rank an equal part of the result.
 
     Args:
@@ -109,25 +117,29 @@ def reduce_scatter(x: Tensor, /, op: str = "sum", axis: int = 0) -> Tensor:
         TypeError: If `x` is not a tensor, or is not floating-point although `op` is "avg".
     """
     one_of("reduce_scatter", "op", op, ("sum", "avg"))
-    divisor = _divisor("reduce_scatter", op, _checked("reduce_scatter", x))
+    group = current("reduce_scatter", group)
+    divisor = _divisor("reduce_scatter", op, _checked("reduce_scatter", x), group)
     return scattered(
-        "reduce_scatter", x / divisor if divisor > 1 else x, axis, "reduce_scatter", op=op
+        "reduce_scatter", group, x / divisor if divisor > 1 else x, axis, "reduce_scatter", op=op
     )
 
 
 @collective_docs
+@group_docs
 @_docs
-def broadcast(x: Tensor, /, src: int = 0) -> Tensor:
+def broadcast(x: Tensor, /, src: int | None = None, *, group: Group | None = None) -> Tensor:
     """Gives each rank the tensor of one.
 
     Args:
-        src: The rank that sends. The others pass a tensor of the same shape and dtype, whose values
-            are ignored.
+        src: The rank that sends, by its number in the whole job. None means the group's first. The
+            others pass a tensor of the same shape and dtype, whose values are ignored.
 
     Returns:
         A new tensor with the sender's values.
     """
-    job = current("broadcast")
-    if not 0 <= operator.index(src) < job.size:
-        raise ValueError(f"broadcast: src must be a rank from 0 to {job.size - 1}, got {src}")
-    return job.collective("broadcast", "broadcast", "reduce", _checked("broadcast", x), int(src))
+    group = current("broadcast", group)
+    src = group.ranks[0] if src is None else operator.index(src)
+    if src not in group.ranks:
+        raise ValueError(f"broadcast: src must be a rank of {group}, got {src}")
+    x, root = _checked("broadcast", x), group.ranks.index(src)
+    return group._collective("broadcast", "broadcast", "reduce", x, root)

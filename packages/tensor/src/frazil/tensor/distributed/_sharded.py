@@ -1,22 +1,22 @@
 """Linear layers whose weight is shared out among the ranks, as in Megatron-LM.
 
-All ranks hold the same input and compute the same loss, which counts once. So a value that they
-hold alike has one cotangent, and the transposes here differ from those of the public collectives.
+All ranks of the group hold the same input and compute the same loss, which counts once. So a value
+that they hold alike has one cotangent, and the transposes differ from the public collectives'.
 """
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from .._docs import shared_docs
 from .._native import DType, Tensor
-from .._state import _shards, is_trained, settle
-from .._state._hooks import only_tensors
-from .._state._tree import tree_leaves
+from .._state import is_trained, settle
 from .._typing import DeviceLike
 from ..nn import Linear, Module, Parameter
 from ..nn import functional as F
 from ..nn._layer import parameter_docs
 from ._collectives import broadcast, gathered, scattered
+from ._group import Group
 from ._job import current
+from ._slices import Cut, record, slices_of
 
 _docs = shared_docs("""
     Args:
@@ -27,6 +27,7 @@ _docs = shared_docs("""
         gather_output: Whether every rank returns all the output features. If not, each returns its
             share, which suits a `RowParallelLinear` with `input_is_parallel`.
         input_is_parallel: Whether each rank is given only its share of the input features.
+        group: The ranks that share the layer, and see the same input. None means all.
 
     Raises:
         ValueError: If the features that are shared out are not a multiple of the number of ranks.
@@ -34,38 +35,37 @@ _docs = shared_docs("""
 """)
 
 
-class _Shard(Parameter):
-    """One rank's slice of a weight."""
-
-
 class _ShardedLinear(Module):
     _axis: ClassVar[int]  # Of the weight.
     weight: Tensor
     bias: Tensor | None
 
-    def _shard(self, linear: Linear) -> None:
-        op, ranks = type(self).__name__, current(type(self).__name__).size
+    def _shard(self, linear: Linear, group: Group | None) -> None:
+        op = type(self).__name__
+        self.group = group = current(op, group)
         if not isinstance(linear, Linear):
             raise TypeError(f"{op}.from_linear: expected an nn.Linear, got {type(linear).__name__}")
-        if (features := linear.weight.shape[self._axis]) % ranks:
+        if any(slices_of(linear)):
+            raise ValueError(f"{op}.from_linear: the layer is fully sharded; do that afterwards")
+        if (features := linear.weight.shape[self._axis]) % group._size:
             name = ("out_features", "in_features")[self._axis]
-            raise ValueError(f"{op}: {name}={features} must be a multiple of the {ranks} ranks")
+            raise ValueError(
+                f"{op}: {name}={features} must be a multiple of the {group._size} ranks"
+            )
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.weight = _Shard(
-            scattered(op, linear.weight, self._axis, "take"), is_trained(linear.weight)
-        )
+        self._take("weight", linear.weight, self._axis)
         self.bias = None
         if (bias := linear.bias) is not None and self._axis == 1:
-            self.bias = Parameter(broadcast(bias), is_trained(bias))
+            self.bias = Parameter(broadcast(bias, group=group), is_trained(bias))
         elif bias is not None:
-            self.bias = _Shard(scattered(op, bias, 0, "take"), is_trained(bias))
+            self._take("bias", bias, 0)
         settle(*self.parameters())
-        if ranks > 1:
-            _shards.sharding = _ranks
-            _ranks.shapes |= {x.shape for x in self._slices()}
 
-    def _slices(self) -> list[Tensor]:
-        return [self.weight] if self.bias is None or self._axis == 1 else [self.weight, self.bias]
+    def _take(self, name: str, whole: Tensor, axis: int) -> None:
+        cut = Cut(self.group, whole.shape, axis)
+        setattr(self, name, Parameter(cut.part_of(type(self).__name__, whole), is_trained(whole)))
+        if self.group._size > 1:
+            record(self, name, (cut,))
 
 
 @parameter_docs
@@ -84,13 +84,16 @@ class ColumnParallelLinear(_ShardedLinear):
         dtype: DType | None = None,
         *,
         gather_output: bool = True,
+        group: Group | None = None,
     ) -> None:
         self.gather_output = gather_output
-        self._shard(Linear(in_features, out_features, bias, device, dtype))
+        self._shard(Linear(in_features, out_features, bias, device, dtype), group)
 
     @classmethod
     @_docs
-    def from_linear(cls, linear: Linear, *, gather_output: bool = True) -> Self:
+    def from_linear(
+        cls, linear: Linear, *, gather_output: bool = True, group: Group | None = None
+    ) -> Self:
         """Shares out an existing layer among the ranks.
 
         Returns:
@@ -101,7 +104,7 @@ class ColumnParallelLinear(_ShardedLinear):
         """
         self = cls.__new__(cls)
         self.gather_output = gather_output
-        self._shard(linear)
+        self._shard(linear, group)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
@@ -116,9 +119,9 @@ class ColumnParallelLinear(_ShardedLinear):
         """
         op = "ColumnParallelLinear"
         y = F.linear(
-            current(op).collective(op, "keep", "all_reduce", input), self.weight, self.bias
+            self.group._collective(op, "keep", "all_reduce", input), self.weight, self.bias
         )
-        return gathered(op, y, -1, "take") if self.gather_output else y
+        return gathered(op, self.group, y, -1, "take") if self.gather_output else y
 
 
 @parameter_docs
@@ -140,13 +143,16 @@ class RowParallelLinear(_ShardedLinear):
         dtype: DType | None = None,
         *,
         input_is_parallel: bool = False,
+        group: Group | None = None,
     ) -> None:
         self.input_is_parallel = input_is_parallel
-        self._shard(Linear(in_features, out_features, bias, device, dtype))
+        self._shard(Linear(in_features, out_features, bias, device, dtype), group)
 
     @classmethod
     @_docs
-    def from_linear(cls, linear: Linear, *, input_is_parallel: bool = False) -> Self:
+    def from_linear(
+        cls, linear: Linear, *, input_is_parallel: bool = False, group: Group | None = None
+    ) -> Self:
         """Shares out an existing layer among the ranks.
 
         Returns:
@@ -157,7 +163,7 @@ class RowParallelLinear(_ShardedLinear):
         """
         self = cls.__new__(cls)
         self.input_is_parallel = input_is_parallel
-        self._shard(linear)
+        self._shard(linear, group)
         return self
 
     def forward(self, input: Tensor) -> Tensor:
@@ -171,59 +177,6 @@ class RowParallelLinear(_ShardedLinear):
             A tensor of shape (..., out_features), the same on all ranks.
         """
         op = "RowParallelLinear"
-        x = input if self.input_is_parallel else scattered(op, input, -1, "take")
-        y = current(op).collective(op, "all_reduce", "keep", F.linear(x, self.weight))
+        x = input if self.input_is_parallel else scattered(op, self.group, input, -1, "take")
+        y = self.group._collective(op, "all_reduce", "keep", F.linear(x, self.weight))
         return y if self.bias is None else y + self.bias.astype(y.dtype)
-
-
-class _Ranks:
-    """The `Sharding` of a job with sharded layers."""
-
-    def __init__(self) -> None:
-        self.shapes: set[tuple[int, ...]] = set()  # Of all the slices that were made.
-
-    def slices_in(self, op: str, tree: Any) -> set[int]:
-        with only_tensors():
-            parts = tree_leaves(tree, lambda x: isinstance(x, Module))
-        modules = [inner for x in parts if isinstance(x, Module) for inner in x.modules()]
-        layers = [module for module in modules if isinstance(module, _ShardedLinear)]
-        found = {id(x) for layer in layers for x in layer._slices()}
-        loose = [x for x in parts if isinstance(x, Tensor) and id(x) not in found]
-        marked = {id(x) for x in loose if isinstance(x, _Shard)}
-        # What was taken out of its layer and computed with no longer says what it is.
-        for x in loose:
-            if x.shape in self.shapes and not (marked and isinstance(x, Parameter)):
-                raise ValueError(
-                    f"{op}: a tensor of shape {x.shape} may be one rank's slice of a sharded "
-                    "layer; pass the model or its gradient whole, not tensors taken from it"
-                )
-        return found | marked
-
-    def gather(self, op: str, scalar: Tensor) -> Tensor:
-        return gathered(op, scalar[None], 0, "take")
-
-
-_ranks = _Ranks()
-
-
-def _first_sharded(tree: Any) -> str | None:
-    """The gradients that jit returns are plain Parameters, but are still inside their layers."""
-    if isinstance(tree, Module):
-        for name, module in tree.named_modules():
-            if isinstance(module, _ShardedLinear):
-                return f"{name or 'the model'} is a {type(module).__name__}"
-    elif isinstance(tree, list | tuple | dict):
-        items = tree.values() if isinstance(tree, dict) else tree
-        return next(filter(None, map(_first_sharded, items)), None)
-    return None
-
-
-def refuse_shards(op: str, tree: Any) -> None:
-    """Treating shards as copies would mix unrelated weights."""
-    found = _first_sharded(tree)
-    if found or any(isinstance(leaf, _Shard) for leaf in tree_leaves(tree)):
-        raise ValueError(
-            f"{op}: {found or 'a parameter belongs to a sharded layer'}, whose weights differ "
-            "between ranks. A sharded model needs no averaging: give all ranks one seed and the "
-            "same batches"
-        )

@@ -32,11 +32,15 @@ def _counted(op: str, leaves: list[Tensor], norm_type: float) -> list[Tensor]:
 def _over_ranks(op: str, tree: Any, leaves: Sequence[Tensor], norm_type: float) -> Tensor:
     """Counts the slices of every rank, and once what all ranks hold alike."""
     sliced = _shards.sharding.slices_in(op, tree)
-    if not (own := [x for x in leaves if id(x) in sliced]):
+    if not sliced:
         return wide_norm(leaves, norm_type)
-    norms = [_shards.sharding.gather(op, wide_norm(own, norm_type))]
-    if alike := [x for x in leaves if id(x) not in sliced]:
-        norms.append(wide_norm(alike, norm_type))
+    kinds: dict[_shards.Groups, list[Tensor]] = {}
+    for x in leaves:
+        kinds.setdefault(sliced.get(id(x), ()), []).append(x)
+    norms = [
+        _shards.sharding.gather(op, wide_norm(own, norm_type), groups)
+        for groups, own in kinds.items()
+    ]
     return wide_norm(norms, norm_type)
 
 
