@@ -227,6 +227,7 @@ void compute(Convolution::Pass pass, const Patches& p, const View& x, const View
 }  // namespace
 
 bool CpuBackend::try_run(Convolution& kernel) {
+  if (kernel.x.rank() != 4) return false;
   if (convolve_directly(kernel)) return true;
   const Patches p(kernel);
   View& output = kernel.output();

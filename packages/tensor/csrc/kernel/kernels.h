@@ -1,4 +1,5 @@
-// Descriptions of the kernels that a back end runs. anchored.h and linalg.h have the others.
+// Descriptions of the kernels that a back end runs. anchored.h, recurrence.h and linalg.h have the
+// others.
 //
 // Unless a kernel says otherwise: inputs have any strides and are only read; outputs are allocated,
 // row-major, and overlap no input; no operand is empty; any operand may have rank 0 unless the
@@ -115,14 +116,15 @@ struct Matmul {
   bool tf32 = false;  // float32 operands may be rounded to TF32.
 };
 
-// Two-dimensional cross-correlation with zero padding, and its two transposes. One floating dtype.
-// Each pass computes one of the three views from the other two.
+// Cross-correlation with zero padding, and its two transposes. One floating dtype. Each pass
+// computes one of the three views from the other two. Volumes have a third spatial axis, which
+// images lack.
 struct Convolution {
   enum Pass : uint8_t { Forward, InputGradient, WeightGradient };  // Computes y, x, w.
   struct Geometry {
-    int64_t stride[2];
-    int64_t padding[2];  // On both sides.
-    int64_t dilation[2];
+    int64_t stride[3];
+    int64_t padding[3];  // On both sides.
+    int64_t dilation[3];
     int64_t groups;
     bool tf32 = false;  // As for Matmul.
   };

@@ -1,9 +1,10 @@
-// Two-dimensional convolution, its transpose and its weight gradient.
+// Convolution, its transpose and its weight gradient. The primitive takes images and volumes.
 //
 // sum(y * convolution(x, w)) is linear in each of x, w and y. One primitive computes its derivative
 // by any one of them from the other two, and so is closed under differentiation.
 #include <algorithm>
 
+#include "graph/body.h"
 #include "graph/transforms.h"
 #include "ops/anchor.h"
 #include "ops/ops.h"
@@ -29,14 +30,36 @@ Array by_matmul(const Array& x, const Array& w, const Geometry& g) {
                  {n, w.shape(0), p, q});
 }
 
+// As a convolution with one axis less: the first spatial axis joins the batch, and the kernel's
+// extent along it the channels.
+Array by_slices(const Array& x, const Array& w, const Shape& stride, const Shape& padding,
+                const Shape& dilation, int64_t groups, bool tf32) {
+  const Shape margin = with_extent(Shape(x.rank(), 0), x.rank() - 1, padding[0]);
+  const Array line = pad(move_axis(x, 2, -1), margin, margin, 0);
+  // (N, C, ..., places, taps) to (N, places, C, taps, ...).
+  const Array taps = windows(line, {w.shape(2)}, {stride[0]}, {dilation[0]});
+  const Array slices = move_axis(move_axis(taps, -2, 1), -1, 3);
+  const int64_t n = x.shape(0), places = slices.shape(1);
+  const Array y = convolution(
+      reshape(slices, joined({n * places, x.shape(1) * w.shape(2)}, section(x.shape(), 3))),
+      reshape(w, joined({w.shape(0), w.shape(1) * w.shape(2)}, section(w.shape(), 3))),
+      section(stride, 1), section(padding, 1), section(dilation, 1), groups, tf32);
+  return move_axis(reshape(y, joined({n, places}, section(y.shape(), 1))), 1, 2);
+}
+
 class ConvolutionOp final : public AnchorPrimitive {
  public:
-  ConvolutionOp(Part part, const Geometry& geometry)
-      : AnchorPrimitive(kNames[part]), part_(part), geometry_(geometry) {}
+  ConvolutionOp(Part part, const Geometry& geometry, int axes)
+      : AnchorPrimitive(kNames[part]),
+        part_(part),
+        geometry_(geometry),
+        stride_(geometry.stride, geometry.stride + axes),
+        padding_(geometry.padding, geometry.padding + axes),
+        dilation_(geometry.dilation, geometry.dilation + axes) {}
 
   Attributes attributes() const override {
-    const Attribute stride{"stride", geometry_.stride}, padding{"padding", geometry_.padding},
-        dilation{"dilation", geometry_.dilation}, groups{"groups", geometry_.groups};
+    const Attribute stride{"stride", stride_}, padding{"padding", padding_},
+        dilation{"dilation", dilation_}, groups{"groups", geometry_.groups};
     if (geometry_.tf32) return {stride, padding, dilation, groups, {"tf32", true}};
     return {stride, padding, dilation, groups};
   }
@@ -46,7 +69,8 @@ class ConvolutionOp final : public AnchorPrimitive {
   Axes preferred_order(size_t, const Spec& spec) const override {
     const bool channels_last = capabilities_of(spec.device).prefers_channels_last &&
                                (size_of(spec.dtype) == 2 || geometry_.tf32);
-    return channels_last ? Axes{0, 2, 3, 1} : Axes{};
+    if (!channels_last) return {};
+    return stride_.size() == 2 ? Axes{0, 2, 3, 1} : Axes{0, 2, 3, 4, 1};
   }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
     if (inputs[0].size() == 0 || inputs[1].size() == 0) {
@@ -62,9 +86,14 @@ class ConvolutionOp final : public AnchorPrimitive {
   }
 
   Arrays decompose(const Arrays& in, const Specs& specs) const override {
-    if (part_ == Y) return {by_matmul(in[0], in[1], geometry_)};
+    const auto composed = [&](const Array& x, const Array& w) {
+      return x.rank() == 4
+                 ? by_matmul(x, w, geometry_)
+                 : by_slices(x, w, stride_, padding_, dilation_, geometry_.groups, geometry_.tf32);
+    };
+    if (part_ == Y) return {composed(in[0], in[1])};
     const auto forward = [&](const Arrays& v) -> Arrays {
-      return {part_ == X ? by_matmul(v[0], in[0], geometry_) : by_matmul(in[0], v[0], geometry_)};
+      return {part_ == X ? composed(v[0], in[0]) : composed(in[0], v[0])};
     };
     return transpose_linear(forward, specs, {in[1]});
   }
@@ -133,21 +162,23 @@ class ConvolutionOp final : public AnchorPrimitive {
 
   Part part_;
   Geometry geometry_;
+  Shape stride_, padding_, dilation_;  // Its entries for the axes that there are.
 };
 
 Array compute(Part part, const Arrays& parts, const Shape& shape, const Geometry& geometry) {
   Arrays inputs = parts;
   inputs.erase(inputs.begin() + part);
   const Spec spec{shape, inputs[0].dtype(), inputs[0].device()};
-  return make_node(std::make_shared<ConvolutionOp>(part, geometry), std::move(inputs), spec);
+  return make_node(std::make_shared<ConvolutionOp>(part, geometry, shape.size() - 2),
+                   std::move(inputs), spec);
 }
 
-Geometry checked_geometry(const char* op, const Array& x, const Array& w, const Shape& stride,
-                          const Shape& padding, const Shape& dilation, int64_t groups) {
+void check_geometry(const char* op, const Array& x, const Array& w, const Shape& stride,
+                    const Shape& padding, const Shape& dilation, int64_t groups) {
   const size_t count = stride.size();
-  require((count == 1 || count == 2) && padding.size() == count && dilation.size() == count, op,
-          "the stride ", stride, ", padding ", padding, " and dilation ", dilation,
-          " need one entry for each of one or two spatial axes");
+  require(count > 0 && padding.size() == count && dilation.size() == count, op, "the stride ",
+          stride, ", padding ", padding, " and dilation ", dilation,
+          " need one entry for each spatial axis");
   const int rank = static_cast<int>(count) + 2;
   require(x.rank() == rank && w.rank() == rank, op, "the input ", x.shape(), " and the weight ",
           w.shape(), " must both have ", rank, " axes");
@@ -155,18 +186,13 @@ Geometry checked_geometry(const char* op, const Array& x, const Array& w, const 
           w.shape(), " do not divide into ", groups, " groups");
   require(groups <= INT64_MAX / std::max<int64_t>(w.shape(1), 1), op, "the weight ", w.shape(),
           " in ", groups, " groups has too many channels");
-  Geometry geometry{{1, 1}, {0, 0}, {1, 1}, groups};
   for (size_t i = 0; i < count; ++i) {
     require(stride[i] > 0 && dilation[i] > 0 && padding[i] >= 0 &&
                 std::max({stride[i], dilation[i], padding[i]}) <= INT32_MAX,
             op, "the stride ", stride, " and dilation ", dilation,
             " must be positive, the padding ", padding, " not negative, and all below 2**31");
     require(w.shape(2 + i) > 0, op, "the weight ", w.shape(), " has an empty kernel");
-    geometry.stride[2 - count + i] = stride[i];
-    geometry.padding[2 - count + i] = padding[i];
-    geometry.dilation[2 - count + i] = dilation[i];
   }
-  return geometry;
 }
 
 // One spatial axis is run as an image of height one.
@@ -176,15 +202,27 @@ Shape as_image(Shape shape) {
 }
 
 Array convolve(const char* op, Part part, const Array& data, const Array& w, const Shape& shape,
-               Geometry geometry, bool tf32) {
+               const Shape& stride, const Shape& padding, const Shape& dilation, int64_t groups,
+               bool tf32) {
   const DType dtype = promote_types(data.dtype(), w.dtype(), op);
-  geometry.tf32 = tf32 && dtype == DType::Float32;
   require_kind(op, dtype, kFloat);
-  Shape padded = as_image(part == X ? shape : data.shape());
-  for (int i = 0; i < 2; ++i) padded[2 + i] += 2 * geometry.padding[i];
+  Shape padded = part == X ? shape : data.shape();
+  for (size_t i = 0; i < padding.size(); ++i) padded[2 + i] += 2 * padding[i];
   check_shape(op, padded);
   const auto image = [&](const Array& a) { return reshape(astype(a, dtype), as_image(a.shape())); };
   const Array given = image(data);
+  if (stride.size() > 3) {
+    const auto forward = [&](const Arrays& x) -> Arrays {
+      return {by_slices(x[0], w, stride, padding, dilation, groups, tf32)};
+    };
+    return part == Y ? forward({given})[0]
+                     : transpose_linear(forward, {{shape, dtype, w.device()}}, {given})[0];
+  }
+  Geometry geometry{{1, 1, 1}, {0, 0, 0}, {1, 1, 1}, groups, tf32 && dtype == DType::Float32};
+  const int first = stride.size() == 1;
+  std::copy(stride.begin(), stride.end(), geometry.stride + first);
+  std::copy(padding.begin(), padding.end(), geometry.padding + first);
+  std::copy(dilation.begin(), dilation.end(), geometry.dilation + first);
   return reshape(compute(part, {given, image(w), given}, as_image(shape), geometry), shape);
 }
 
@@ -193,7 +231,7 @@ Array convolve(const char* op, Part part, const Array& data, const Array& w, con
 Array convolution(const Array& x, const Array& w, const Shape& stride, const Shape& padding,
                   const Shape& dilation, int64_t groups, bool tf32) {
   const char* op = "convolution";
-  const Geometry geometry = checked_geometry(op, x, w, stride, padding, dilation, groups);
+  check_geometry(op, x, w, stride, padding, dilation, groups);
   require(x.shape(1) % groups == 0 && x.shape(1) / groups == w.shape(1), op, "the input ",
           x.shape(), " has ", x.shape(1), " channels, but the weight ", w.shape(), " in ", groups,
           groups == 1 ? " group" : " groups", " takes ", w.shape(1) * groups);
@@ -202,14 +240,15 @@ Array convolution(const Array& x, const Array& w, const Shape& stride, const Sha
   Shape shape =
       windows_shape(op, padded, Shape(w.shape().begin() + 2, w.shape().end()), stride, dilation);
   shape.resize(x.rank());
-  return convolve(op, Y, x, w, with_extent(shape, 1, w.shape(0)), geometry, tf32);
+  return convolve(op, Y, x, w, with_extent(shape, 1, w.shape(0)), stride, padding, dilation, groups,
+                  tf32);
 }
 
 Array convolution_transpose(const Array& y, const Array& w, const Shape& stride,
                             const Shape& padding, const Shape& output_padding,
                             const Shape& dilation, int64_t groups, bool tf32) {
   const char* op = "convolution_transpose";
-  const Geometry geometry = checked_geometry(op, y, w, stride, padding, dilation, groups);
+  check_geometry(op, y, w, stride, padding, dilation, groups);
   require(y.shape(1) == w.shape(0), op, "the input ", y.shape(), " has ", y.shape(1),
           " channels, but the weight ", w.shape(), " takes ", w.shape(0));
   Shape shape{y.shape(0), w.shape(1) * groups}, unused(y.rank(), 0);
@@ -227,7 +266,8 @@ Array convolution_transpose(const Array& y, const Array& w, const Shape& stride,
     // Output padding of a stride or more makes room for windows that the input does not have.
     unused[2 + i] = output_padding[i] / stride[i];
   }
-  return convolve(op, X, pad(y, Shape(y.rank(), 0), unused, 0), w, shape, geometry, tf32);
+  return convolve(op, X, pad(y, Shape(y.rank(), 0), unused, 0), w, shape, stride, padding, dilation,
+                  groups, tf32);
 }
 
 }  // namespace frazil::tensor

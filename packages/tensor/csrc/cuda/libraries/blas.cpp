@@ -173,9 +173,9 @@ Contraction contraction_of(const Product& p) {
   const auto column = [](const Matrix& x) { return x.transposed ? x.leading : 1; };
   Contraction c{DType(p.dtype),
                 Convolution::Forward,
-                {{p.m, p.batch, p.k, 1, 1}, {row(p.a), p.a.batch_stride, column(p.a)}},
-                {{p.batch, p.n, p.k, 1, 1}, {p.b.batch_stride, column(p.b), row(p.b)}},
-                {{p.m, p.batch, p.n, 1, 1}, {p.n, p.m * p.n, 1}}};
+                {{p.m, p.batch, p.k, 1, 1, 1}, {row(p.a), p.a.batch_stride, column(p.a)}},
+                {{p.batch, p.n, p.k, 1, 1, 1}, {p.b.batch_stride, column(p.b), row(p.b)}},
+                {{p.m, p.batch, p.n, 1, 1, 1}, {p.n, p.m * p.n, 1}}};
   c.bias = p.bias;
   c.addend = p.addend_leading;
   c.gelu = p.gelu;

@@ -3,11 +3,6 @@
 #include "cuda/libraries/few_channels.h"
 
 namespace frazil::tensor::cuda {
-namespace {
-
-const Axes kChannelsLast = {0, 2, 3, 1};
-
-}  // namespace
 
 bool Dispatcher::try_run(Convolution& kernel) {
   // The convolution that this submits in its place has many channels.
@@ -16,10 +11,13 @@ bool Dispatcher::try_run(Convolution& kernel) {
   if (!dnn_type(output.dtype)) return false;
   // Tensor cores want channels last. The other float32 kernels are at home in either layout.
   const View& image = kernel.pass == Convolution::InputGradient ? kernel.y : kernel.x;
+  const Axes last = image.rank() == 4 ? Axes{0, 2, 3, 1} : Axes{0, 2, 3, 4, 1};
   const bool channels_last = size_of(output.dtype) == 2 || kernel.geometry.tf32 ||
-                             (is_dense(image, kChannelsLast) && !is_dense(image));
-  const Axes order = channels_last ? kChannelsLast : Axes{};
-  const auto pair = [](const int64_t* values) { return std::vector<int64_t>(values, values + 2); };
+                             (is_dense(image, last) && !is_dense(image));
+  const Axes order = channels_last ? last : Axes{};
+  const auto spatial = [&](const int64_t* values) {
+    return Shape(values, values + image.rank() - 2);
+  };
   using Pass = dnn::Convolution::Pass;
   const dnn::Convolution problem{kernel.pass == Convolution::Forward         ? Pass::Forward
                                  : kernel.pass == Convolution::InputGradient ? Pass::InputGradient
@@ -28,9 +26,9 @@ bool Dispatcher::try_run(Convolution& kernel) {
                                  dense_layout(kernel.x, order),
                                  dense_layout(kernel.w, order),
                                  dense_layout(kernel.y, order),
-                                 pair(kernel.geometry.padding),
-                                 pair(kernel.geometry.stride),
-                                 pair(kernel.geometry.dilation),
+                                 spatial(kernel.geometry.padding),
+                                 spatial(kernel.geometry.stride),
+                                 spatial(kernel.geometry.dilation),
                                  kernel.geometry.tf32};
   const Queue::Lock lock(context.queue);
   Command command(context.dnn().routine(problem, tunes_));

@@ -84,7 +84,7 @@ Contraction::Layout in_groups(dnn::Layout layout, int axis, int64_t groups) {
   layout.dims[axis] /= groups;
   layout.strides.insert(layout.strides.begin() + axis, layout.strides[axis] * layout.dims[axis]);
   layout.dims.insert(layout.dims.begin() + axis, groups);
-  Contraction::Layout result;
+  Contraction::Layout result{{1, 1, 1, 1, 1, 1}, {}};
   std::copy(layout.dims.begin(), layout.dims.end(), result.shape);
   std::copy(layout.strides.begin(), layout.strides.end(), result.strides);
   return result;
@@ -93,16 +93,15 @@ Contraction::Layout in_groups(dnn::Layout layout, int axis, int64_t groups) {
 Contraction contraction_of(const dnn::Convolution& p) {
   using Pass = dnn::Convolution::Pass;
   const int64_t groups = p.x.dims[1] / p.w.dims[1];
-  return {dtype_of(p.type),
-          p.pass == Pass::Forward         ? Convolution::Forward
-          : p.pass == Pass::InputGradient ? Convolution::InputGradient
-                                          : Convolution::WeightGradient,
-          in_groups(p.x, 1, groups),
-          in_groups(p.w, 0, groups),
-          in_groups(p.y, 1, groups),
-          {p.padding[0], p.padding[1]},
-          {p.stride[0], p.stride[1]},
-          {p.dilation[0], p.dilation[1]}};
+  Contraction c{dtype_of(p.type),
+                p.pass == Pass::Forward         ? Convolution::Forward
+                : p.pass == Pass::InputGradient ? Convolution::InputGradient
+                                                : Convolution::WeightGradient,
+                in_groups(p.x, 1, groups), in_groups(p.w, 0, groups), in_groups(p.y, 1, groups)};
+  std::copy(p.padding.begin(), p.padding.end(), c.padding);
+  std::copy(p.stride.begin(), p.stride.end(), c.stride);
+  std::copy(p.dilation.begin(), p.dilation.end(), c.dilation);
+  return c;
 }
 
 // A 1 x 1 convolution with channels last is a product of matrices.

@@ -62,9 +62,9 @@ bool run_with_few_channels(Backend& backend, Convolution& kernel) {
   const Shape& w = kernel.w.shape;
   const int64_t width = rounded_up(w[3] * kPixel, 32);
   // Without a stride the unfolded image would be larger than the result.
-  if (kernel.pass == Convolution::InputGradient || size_of(kernel.x.dtype) != 2 || g.groups != 1 ||
-      g.dilation[0] != 1 || g.dilation[1] != 1 || w[1] > kPixel || w[3] < 5 || width > 64 ||
-      g.stride[0] != 2 || g.stride[1] % 2 != 0 || kernel.y.size() < kFewestOutputs) {
+  if (w.size() != 4 || kernel.pass == Convolution::InputGradient || size_of(kernel.x.dtype) != 2 ||
+      g.groups != 1 || g.dilation[0] != 1 || g.dilation[1] != 1 || w[1] > kPixel || w[3] < 5 ||
+      width > 64 || g.stride[0] != 2 || g.stride[1] % 2 != 0 || kernel.y.size() < kFewestOutputs) {
     return false;
   }
   // The gradient is faster with a stride of 1, which two rows as one give. The forward pass would

@@ -19,7 +19,7 @@ enum Word { kX, kW, kY, kBias, kAddend, kArgument, kWordCount };
 // In elements, from the first to the last.
 int64_t span_of(const Contraction::Layout& layout) {
   int64_t span = 1;
-  for (int i = 0; i < 5; ++i) span += (layout.shape[i] - 1) * layout.strides[i];
+  for (int i = 0; i < layout.kRank; ++i) span += (layout.shape[i] - 1) * layout.strides[i];
   return span;
 }
 
@@ -39,8 +39,9 @@ char format_of(DType dtype) {
 }  // namespace
 
 int64_t Contraction::terms() const {
-  if (pass == Convolution::WeightGradient) return y.shape[0] * y.shape[3] * y.shape[4];
-  return w.shape[pass == Convolution::Forward ? 2 : 1] * w.shape[3] * w.shape[4];
+  const auto places = [](const Layout& a) { return a.shape[3] * a.shape[4] * a.shape[5]; };
+  if (pass == Convolution::WeightGradient) return y.shape[0] * places(y);
+  return w.shape[pass == Convolution::Forward ? 2 : 1] * places(w);
 }
 
 TestBench::TestBench(DeviceContext& context, const Contraction& problem, const Words& like,
@@ -87,11 +88,11 @@ void TestBench::launch(Mode mode, dim3 blocks, const Verdict* verdict) const {
   const Contraction& p = problem_;
   Words words = words_;
   for (const Contraction::Layout* layout : {&p.x, &p.w, &p.y}) {
-    words.insert(words.end(), layout->shape, layout->shape + 5);
-    words.insert(words.end(), layout->strides, layout->strides + 5);
+    words.insert(words.end(), layout->shape, layout->shape + layout->kRank);
+    words.insert(words.end(), layout->strides, layout->strides + layout->kRank);
   }
-  for (const int64_t* pair : {p.padding, p.stride, p.dilation}) {
-    words.insert(words.end(), pair, pair + 2);
+  for (const int64_t* spatial : {p.padding, p.stride, p.dilation}) {
+    words.insert(words.end(), spatial, spatial + 3);
   }
   words.insert(words.end(),
                {output_of(p.pass), format_of(p.dtype), is_kind(p.dtype, kComplex), p.gelu, terms_,

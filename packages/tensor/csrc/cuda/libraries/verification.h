@@ -9,7 +9,8 @@ namespace frazil::tensor::cuda {
 // too. Its words are the addresses of x, w, y, the bias, the addend and the activation's argument.
 struct Contraction {
   struct Layout {
-    int64_t shape[5], strides[5];
+    static constexpr int kRank = 6;
+    int64_t shape[kRank], strides[kRank];
   };
 
   // How many products one result sums.
@@ -17,10 +18,10 @@ struct Contraction {
 
   DType dtype;
   Convolution::Pass pass;  // The layout that it writes is dense.
-  Layout x;                // (N, G, C, H, W)
-  Layout w;                // (G, K, C, R, S)
-  Layout y;                // (N, G, K, P, Q)
-  int64_t padding[2] = {0, 0}, stride[2] = {1, 1}, dilation[2] = {1, 1};
+  Layout x;                // (N, G, C, H, W, D), where an image has a depth D of one
+  Layout w;                // (G, K, C, R, S, T)
+  Layout y;                // (N, G, K, P, Q, O)
+  int64_t padding[3] = {0, 0, 0}, stride[3] = {1, 1, 1}, dilation[3] = {1, 1, 1};
   // Only in the forward pass: y = gelu(... + bias[k] + addend). The last two are laid out like y.
   bool bias = false, gelu = false, addend = false, keeps_argument = false;
 };

@@ -4,17 +4,18 @@
 using i64 = long long;
 using u64 = unsigned long long;
 enum { kX, kW, kY, kBias, kAddend, kArgument };
+constexpr int kRank = 6;
 
 struct Position {
-  i64 at[5];
+  i64 at[kRank];
 };
 
 struct Layout {
-  i64 shape[5], strides[5];
+  i64 shape[kRank], strides[kRank];
 
   i64 offset(const Position& position) const {
     i64 total = 0;
-    for (int i = 0; i < 5; ++i) total += position.at[i] * strides[i];
+    for (int i = 0; i < kRank; ++i) total += position.at[i] * strides[i];
     return total;
   }
 };
@@ -25,8 +26,8 @@ struct Verdict {
 
 struct Arguments {
   const char* data[6];
-  Layout layouts[3];  // x (N, G, C, H, W), w (G, K, C, R, S) and y (N, G, K, P, Q)
-  i64 padding[2], stride[2], dilation[2];
+  Layout layouts[3];  // x (N, G, C, ...), w (G, K, C, ...) and y (N, G, K, ...)
+  i64 padding[3], stride[3], dilation[3];
   i64 output;  // kX, kW or kY
   i64 format;  // 'h' float16, 'b' bfloat16, 'f' float32 or 'd' float64
   i64 is_complex, gelu;
@@ -60,8 +61,8 @@ inline float2 load(const Arguments& p, int operand, i64 i) {
 // Faults gather at the edges, so a coordinate is often the first or the last.
 inline Position position_of(const Layout& layout, int sample) {
   Position position;
-  for (int i = 0; i < 5; ++i) {
-    const u64 bits = hash(5 * sample + i);
+  for (int i = 0; i < kRank; ++i) {
+    const u64 bits = hash(kRank * sample + i);
     const double fraction = bits % 8 == 0 ? 0 : bits % 8 == 1 ? 1 : (bits >> 11) * 0x1p-53;
     position.at[i] = min(i64(fraction * layout.shape[i]), layout.shape[i] - 1);
   }
@@ -71,17 +72,22 @@ inline Position position_of(const Layout& layout, int sample) {
 // One of the products that the result at `out` sums, or zero where it falls in the padding.
 inline float2 term(const Arguments& p, const Position& out, unsigned number) {
   const Layout &x = p.layouts[kX], &w = p.layouts[kW], &y = p.layouts[kY];
-  // The term's number is a channel or an image, and then a row and a column.
+  // The term's number is a channel or an image, and then a place along each spatial axis.
   const Layout& window = p.output == kW ? y : w;
-  const unsigned columns = window.shape[4], rows = window.shape[3];
-  const i64 inner[2] = {number / columns % rows, number % columns}, outer = number / columns / rows;
+  i64 inner[3];
+  for (int i = 2; i >= 0; --i) {
+    const unsigned extent = window.shape[3 + i];
+    inner[i] = number % extent;
+    number /= extent;
+  }
+  const i64 outer = number;
 
   const bool of_w = p.output == kW;
   const i64 n = of_w ? outer : out.at[0], g = out.at[of_w ? 0 : 1];
   const i64 k = of_w ? out.at[1] : p.output == kY ? out.at[2] : outer;
   const i64 c = p.output == kY ? outer : out.at[2];
   Position in_x{{n, g, c}}, in_w{{g, k, c}}, in_y{{n, g, k}};
-  for (int i = 0; i < 2; ++i) {
+  for (int i = 0; i < 3; ++i) {
     const i64 tap = in_w.at[3 + i] = of_w ? out.at[3 + i] : inner[i];
     const i64 shift = tap * p.dilation[i] - p.padding[i];
     const i64 place = p.output == kX ? int(out.at[3 + i] - shift) / int(p.stride[i])

@@ -61,7 +61,7 @@ def _convolution(w: Writer, step: Step, *bias: str) -> str:
             + gaps[i] * (weight.shape[2 + i] - 1)
             + 1
         )
-        for i in range(2)
+        for i in range(len(strides))
     ]
     operands = w.whole(x), w.whole(weight), *bias
     return w.node("ConvTranspose", *operands, outputs=1, output_padding=extra, **options)

@@ -10,7 +10,7 @@ from ..._array import _elementwise as E
 from ..._array._autocast import lowered, uses_tf32
 from ..._array._creation import full
 from ..._array._dtypes import widen
-from ..._array._manipulation import expand_dims, flatten, moveaxis, narrow, squeeze
+from ..._array._manipulation import expand_dims, moveaxis, narrow, squeeze
 from ..._native import Tensor
 from .indexing import positions
 from .reductions import lowest, norm
@@ -75,18 +75,6 @@ class Window:
         return tuple(range(2 + self.rank, 2 + 2 * self.rank))
 
 
-def _convolve(x: Tensor, w: Tensor, steps: Ints, pads: Ints, gaps: Ints, group: int) -> Tensor:
-    if x.ndim <= 4:
-        return _native.convolution(x, w, steps, pads, gaps, group, uses_tf32("convolutions"))
-    # The first spatial axis joins the batch, and the kernel's extent along it the channels.
-    margin = replaced((0,) * x.ndim, x.ndim - 1, pads[0])
-    x = _native.pad(moveaxis(x, 2, -1), margin, margin, 0)
-    x = moveaxis(_native.windows(x, w.shape[2:3], steps[:1], gaps[:1]), (-2, -1), (1, 3))
-    images = flatten(flatten(x, 2, 3), 0, 1)
-    y = _convolve(images, flatten(w, 1, 2), steps[1:], pads[1:], gaps[1:], group)
-    return moveaxis(y.reshape(*x.shape[:2], *y.shape[1:]), 1, 2)
-
-
 def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias.reshape(y.shape[1], *(1,) * (y.ndim - 2))
 
@@ -109,21 +97,10 @@ def conv(
     margins = window.before
     if window.before != window.after:
         x, margins = window.padded(x, 0), [0] * window.rank
-    return _with_bias(_convolve(x, w, window.strides, margins, window.dilations, group), bias)
-
-
-def _spread(x: Tensor, w: Tensor, steps: Ints, gaps: Ints, group: int) -> Tensor:
-    """The transposed convolution, with nothing cropped."""
-    if x.ndim <= 4:
-        none = [0] * len(steps)
-        return _native.convolution_transpose(
-            x, w, steps, none, none, gaps, group, uses_tf32("convolutions")
-        )
-    n, depth, k = x.shape[0], x.shape[2], w.shape[2]
-    y = _spread(flatten(moveaxis(x, 2, 1), 0, 1), flatten(w, 1, 2), steps[1:], gaps[1:], group)
-    y = moveaxis(y.reshape(n, depth, y.shape[1] // k, k, *y.shape[2:]), (1, 3), (-2, -1))
-    extent = (depth - 1) * steps[0] + (k - 1) * gaps[0] + 1
-    return moveaxis(_native.overlap_add(y, [extent], steps[:1], gaps[:1]), -1, 2)
+    y = _native.convolution(
+        x, w, window.strides, margins, window.dilations, group, uses_tf32("convolutions")
+    )
+    return _with_bias(y, bias)
 
 
 @op("ConvTranspose")
@@ -143,7 +120,10 @@ def conv_transpose(
 ) -> Tensor:
     x, w, bias = lowered(x, w, bias)
     window = Window(x.shape[2:], w.shape[2:], strides, dilations, pads)
-    y = _spread(x, w, window.strides, window.dilations, group)
+    none = [0] * window.rank
+    y = _native.convolution_transpose(
+        x, w, window.strides, none, none, window.dilations, group, uses_tf32("convolutions")
+    )
     for i, extra in enumerate(_each("output_padding", output_padding, window.rank, 0)):
         axis, before, after = 2 + i, window.before[i], window.after[i]
         whole = y.shape[axis] + extra
