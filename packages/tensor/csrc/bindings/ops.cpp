@@ -1,6 +1,7 @@
 // Binds the operations of ops/ops.h as functions of `_native`.
 #include "bindings/handle.h"
 #include "exec/eager.h"
+#include "ops/recurrence.h"
 #include "ops/sparse.h"
 
 namespace frazil::tensor {
@@ -56,8 +57,8 @@ void bind_networks(nb::module_& module) {
       "As the standard's, vectors and broadcasting included.");
   def(module, "convolution", &convolution, "x"_a, "weight"_a, "stride"_a, "padding"_a, "dilation"_a,
       "groups"_a, "tf32"_a = false,
-      "As PyTorch's, with a batch axis and one or two spatial axes. Sequences have one entry for "
-      "each of those.");
+      "As PyTorch's, with a batch axis and any number of spatial axes. Sequences have one entry "
+      "for each of those.");
   def(module, "convolution_transpose", &convolution_transpose, "x"_a, "weight"_a, "stride"_a,
       "padding"_a, "output_padding"_a, "dilation"_a, "groups"_a, "tf32"_a = false);
   def(module, "max_pool", &max_pool, "x"_a, "size"_a, "stride"_a, "padding"_a, "dilation"_a,
@@ -108,6 +109,28 @@ void bind_networks(nb::module_& module) {
       "q"_a, "k"_a, "v"_a, "mask"_a.none(), "causal"_a, "scale"_a, "seed"_a, "rate"_a,
       "With dropout whose mask the back end draws from a uint64, and never stores. It has only "
       "first derivatives, by q, k and v.");
+  module.def(
+      "recurrence",
+      [](const std::string& kind, const Array& x, const Arrays& initial, const Arrays& weights,
+         const Optional& lengths, bool reverse, const std::string& gate,
+         const std::string& candidate, const std::string& output, std::optional<double> clip,
+         bool tf32) {
+        using Cell = RecurrentCell;
+        const auto activation = [](const std::string& name) {
+          return named<Cell::Activation>(name, Cell::kActivations);
+        };
+        const Cell cell{named<Cell::Kind>(kind, Cell::kKinds),
+                        activation(gate),
+                        activation(candidate),
+                        activation(output),
+                        clip.value_or(HUGE_VAL),
+                        tf32};
+        return wrap(recurrence(cell, x, initial, weights, reverse, or_null(lengths)));
+      },
+      "kind"_a, "x"_a, "initial"_a, "weights"_a, "lengths"_a = nb::none(), "reverse"_a = false,
+      "gate"_a = "sigmoid", "candidate"_a = "tanh", "output"_a = "tanh", "clip"_a = nb::none(),
+      "tf32"_a = false,
+      "One recurrent layer, as ops/recurrence.h describes it. Returns y and the last states.");
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ const Capabilities& capabilities() {
     gpu.name_if_fused = name_if_fused;
     gpu.prefers_channels_last = true;          // For tensor cores.
     gpu.needs_moderate_attention_bias = true;  // For cuDNN.
+    gpu.has_recurrent_kernel = true;           // cuDNN's.
     gpu.sums_narrow_floats = true;             // NCCL does.
     gpu.max_batched_svd_rows = linalg::kMaxJacobiOrder;
     return gpu;

@@ -8,6 +8,8 @@
 namespace frazil::tensor {
 
 struct Anchored;
+struct Recurrence;
+struct RecurrenceGradient;
 class Recorder;
 struct RecorderSettings;
 namespace linalg {
@@ -55,6 +57,8 @@ class Backend {
   virtual bool try_run(Convolution&) { return false; }
   virtual bool try_run(Attention&) { return false; }
   virtual bool try_run(AttentionGradient&) { return false; }
+  virtual bool try_run(Recurrence&) { return false; }
+  virtual bool try_run(RecurrenceGradient&) { return false; }
 
   // Has `from` computed in the memory of `to`, which is newly allocated and has not been used, in
   // place of a copy. Only a recorder can, since it has launched nothing yet.

@@ -37,6 +37,8 @@ struct Capabilities {
   bool prefers_channels_last = false;
   // Attention of several 16-bit queries needs a bias of moderate size: see attention_bias.h.
   bool needs_moderate_attention_bias = false;
+  // It has the kernels of recurrence.h. Elsewhere a recurrent layer is a scan from the start.
+  bool has_recurrent_kernel = false;
   // Collectives can sum 16-bit floats without widening them.
   bool sums_narrow_floats = false;
   // The most rows that a batched SVD takes, or zero if there is no such routine.

@@ -18,6 +18,9 @@ inline dnn::Layout dense_layout(const View& view, const Axes& order) {
   return {view.shape, dense_strides(view.shape, order)};
 }
 
+struct RecurrentProblem;
+class RecurrentRoutine;
+
 // Engines are built on other threads. A routine's words are the pointers of dnn_graph.h.
 class Dnn {
  public:
@@ -25,6 +28,7 @@ class Dnn {
 
   RoutinePtr routine(const dnn::Convolution& problem, bool tunes);
   RoutinePtr routine(const dnn::Attention& problem);
+  std::shared_ptr<RecurrentRoutine> routine(const RecurrentProblem& problem);  // recurrence.cpp
 
  private:
   class Engine;

@@ -149,7 +149,8 @@ class TapeRecorder final : public Dispatcher, public Recorder {
     tape_.commits |= command.fault == FaultUse::Commits;
     // Lookups may overlap each other, but not the launch that asks what they have found.
     if (command.fault != FaultUse::None) use(fault_token_, command.fault == FaultUse::Commits);
-    if (command.routine->is_library() && libraries_must_not_overlap(context.platform)) {
+    if (command.routine->shares_library_state() ||
+        (command.routine->is_library() && libraries_must_not_overlap(context.platform))) {
       use(library_token_, true);
     }
   }

@@ -48,6 +48,8 @@ class Dispatcher : public GeneratedKernels {
   bool try_run(Convolution& kernel) override;
   bool try_run(Attention& kernel) override;
   bool try_run(AttentionGradient& kernel) override;
+  bool try_run(Recurrence& kernel) override;
+  bool try_run(RecurrenceGradient& kernel) override;
   void read_fault(const View& flag) override;
 
   // The caller must hold Queue::Lock.

@@ -38,6 +38,9 @@ class Routine {
 
   // Whether it is a library's, and so may use the GPU's tensor memory.
   virtual bool is_library() const { return false; }
+  // Whether it uses streams and memory of its library's own, so that a graph must not run two such
+  // launches at once.
+  virtual bool shares_library_state() const { return false; }
 
   // Throws if the kernel cannot be launched so.
   virtual void validate(const Grid&) {}

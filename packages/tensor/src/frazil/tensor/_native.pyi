@@ -408,7 +408,7 @@ def matmul(a: Tensor, b: Tensor, tf32: bool = False) -> Tensor:
 
 def convolution(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int, tf32: bool = False) -> Tensor:
     """
-    As PyTorch's, with a batch axis and one or two spatial axes. Sequences have one entry for each of those.
+    As PyTorch's, with a batch axis and any number of spatial axes. Sequences have one entry for each of those.
     """
 
 def convolution_transpose(x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], output_padding: Sequence[int], dilation: Sequence[int], groups: int, tf32: bool = False) -> Tensor: ...
@@ -451,6 +451,11 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool
 def attention_with_seed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, seed: Tensor, rate: float) -> Tensor:
     """
     With dropout whose mask the back end draws from a uint64, and never stores. It has only first derivatives, by q, k and v.
+    """
+
+def recurrence(kind: str, x: Tensor, initial: Sequence[Tensor], weights: Sequence[Tensor], lengths: Tensor | None = None, reverse: bool = False, gate: str = 'sigmoid', candidate: str = 'tanh', output: str = 'tanh', clip: float | None = None, tf32: bool = False) -> list[Tensor]:
+    """
+    One recurrent layer, as ops/recurrence.h describes it. Returns y and the last states.
     """
 
 class Session:

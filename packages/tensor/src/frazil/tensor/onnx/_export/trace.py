@@ -13,7 +13,7 @@ from ..._array._annotations import recording_annotations
 from ..._native import Tensor
 from ..._state._tree import tree_leaves
 from .._files import code_of
-from . import networks, resampling  # noqa: F401 (they register the rules, and those they build on)
+from . import networks, recurrent, resampling  # noqa: F401 (they register all the rules)
 from .writer import Writer, Written
 
 

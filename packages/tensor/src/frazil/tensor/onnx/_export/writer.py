@@ -47,6 +47,7 @@ class Operand(NamedTuple):
 # Gives the step's result, or None to have its decomposition into primitives written instead.
 Rule = Callable[["Writer", Step], "str | Operand | None"]
 RULES: dict[str, Rule] = {}
+FOR_ALL_RESULTS = {"recurrence"}  # Other rules give only a primitive's first result.
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -101,6 +102,13 @@ class Writer:
         operand = Operand(value, x.shape) if isinstance(value, str) else value
         self._values[_native.value_id(x)] = operand
         self.shapes[operand.name] = operand.shape
+
+    def define_all(self, step: Step, results: Sequence[Operand]) -> Operand:
+        """Defines each result of a step that has several, and gives the one that it stands for."""
+        number, index = _native.value_id(step.output)
+        for i, result in enumerate(results):
+            self._values[number, i], self.shapes[result.name] = result, result.shape
+        return results[index]
 
     def varies(self, extents: Any) -> bool:
         """Whether these follow a dynamic axis, for a rule that is simpler if they do not."""
@@ -174,7 +182,8 @@ class Writer:
                 raise _Unsupported(step)
             if key in self._values:
                 continue
-            value = RULES[step.name](self, step) if step.name in RULES and not key[1] else None
+            has_rule = step.name in RULES and (not key[1] or step.name in FOR_ALL_RESULTS)
+            value = RULES[step.name](self, step) if has_rule else None
             if not value and key in self._annotations:
                 self.write([result := self._annotations[key].result])
                 value = self.operand(result)
