@@ -56,6 +56,12 @@ class Opaque:
     __slots__ = ()
 
 
+class Attachments(tuple[Any, ...]):
+    """What a module calls but does not own, as its hooks. No tensor there is one of its leaves."""
+
+    __slots__ = ()
+
+
 def _per_class(function: Callable[[type], _T]) -> Callable[[type], _T]:
     return lru_cache(maxsize=4096)(function)
 

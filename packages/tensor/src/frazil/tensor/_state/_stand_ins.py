@@ -11,7 +11,17 @@ from typing import Any, TypeVar
 from .. import _native
 from .._native import Tensor
 from . import _hooks
-from ._objects import attributes_of, fill, find, holds, items_of, kind_of, own_dict, set_attributes
+from ._objects import (
+    Attachments,
+    attributes_of,
+    fill,
+    find,
+    holds,
+    items_of,
+    kind_of,
+    own_dict,
+    set_attributes,
+)
 from ._structure import Describer, build
 from ._tree import TreeDef, parent_types, tree_flatten, tree_unflatten
 from ._tree_copy import TreeCopy
@@ -65,8 +75,8 @@ class StandIns(Describer):
     """`tree` with `handles` in place of its leaves.
 
     Modules are copied, with whatever in them leads to a parameter, stored functions included. All
-    else is shared with the original. If a path cannot be copied, such as one through a global or
-    a trainer, no module is. The function then gets the originals: see `unreplaced`.
+    else is shared with the original. If a path cannot be copied, such as one through a global, a
+    trainer or a hook, no module is. The function then gets the originals: see `unreplaced`.
     """
 
     def __init__(
@@ -103,11 +113,15 @@ class StandIns(Describer):
     def _copy(self, modules: list[Any]) -> list[Any]:
         described = list(map(self.describe, modules))
         holders = {id(x) for x in self.opened if not is_stateful(x)} | set(map(id, self._shared))
-        self._is_copied = not holders or all(
-            _is_copyable(module, x)
-            for module in filter(is_stateful, self.opened)
-            for x in attributes_of(module).values()
-            if id(x) in holders and holds_state(x, "globals")
+        is_hooked = any(type(x) is Attachments for x in self._shared)
+        self._is_copied = not is_hooked and (
+            not holders
+            or all(
+                _is_copyable(module, x)
+                for module in filter(is_stateful, self.opened)
+                for x in attributes_of(module).values()
+                if id(x) in holders and holds_state(x, "globals")
+            )
         )
         if self._is_copied:
             modules = [build(one, self._handles.__getitem__, self._copies) for one in described]
@@ -125,9 +139,11 @@ class StandIns(Describer):
             return "leaf", id(value)
         if issubclass(type(value), Tensor):
             return "shared", value
-        if is_stateful(value) or holds_state(value):
-            return None
-        if self._has_plain and holds(value, Tensor, lambda x: id(x) in self._handles):
+        if type(value) is not Attachments and (
+            is_stateful(value)
+            or holds_state(value)
+            or (self._has_plain and holds(value, Tensor, lambda x: id(x) in self._handles))
+        ):
             return None
         self._shared.append(value)
         return "shared", value

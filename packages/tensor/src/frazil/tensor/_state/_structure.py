@@ -15,6 +15,7 @@ from ._equivalence import equivalent
 from ._objects import (
     DICTS,
     FIXED,
+    Attachments,
     attributes_of,
     fill,
     items_of,
@@ -123,10 +124,16 @@ def build(description: Any, leaf: Callable[[Any], Any], built: list[Any]) -> Any
     return new
 
 
+def _is_attached(description: Any) -> bool:
+    is_static = type(description) is tuple and description[0] == "static"
+    return is_static and type(description[1].value) is Attachments
+
+
 def _parts(description: tuple[Any, ...]) -> dict[str, Any]:
     """By the step of a path that leads to each."""
     _, _, kind, _, items, names, values = description
-    parts = {f".{name}": x for name, x in zip(names, values, strict=True) if name != "training"}
+    named = zip(names, values, strict=True)
+    parts = {f".{name}": x for name, x in named if name != "training" and not _is_attached(x)}
     if kind in DICTS and all(type(key) in _PLAIN for key in items[::2]):
         return parts | {f"[{k!r}]": x for k, x in zip(items[::2], items[1::2], strict=True)}
     return parts | {f"[{i}]": x for i, x in enumerate(items)}
@@ -143,7 +150,7 @@ def leaf_paths(description: Any, path: str = "") -> Iterator[str]:
 
 
 def difference(first: Any, second: Any, path: str) -> str | None:
-    """The place where two descriptions first disagree, other than in modes and leaves' labels."""
+    """The place where two descriptions first disagree, other than in modes, hooks and labels."""
     match first, second:
         case ("leaf", _), ("leaf", _):
             return None

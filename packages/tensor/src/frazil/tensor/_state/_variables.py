@@ -13,7 +13,16 @@ from .. import _native
 from .._array._creation import asarray
 from .._native import Tensor
 from . import _hooks
-from ._objects import ATOMS, MISSING, attributes_of, find, holds, kind_of, set_attributes
+from ._objects import (
+    ATOMS,
+    MISSING,
+    Attachments,
+    attributes_of,
+    find,
+    holds,
+    kind_of,
+    set_attributes,
+)
 from ._structure import Describer, build, difference, leaf_paths, static
 from ._tree import TreeDef, parent_types, register_pytree_node
 
@@ -156,7 +165,7 @@ def _with_own_functions(value: Any, memo: dict[int, Any]) -> Any:
     if cls in SHARED_BY_DEEPCOPY and holds(value, STATE):
         new = copy_of_function(value, memo)
         return memo.setdefault(id(new), new)
-    if cls not in (list, tuple, dict):
+    if cls not in (list, tuple, dict, Attachments):
         return value
     old = list(value.values() if cls is dict else value)
     items = [_with_own_functions(x, memo) for x in old]
@@ -179,7 +188,8 @@ class _Flattener(Describer):
             ) else None
         if cls is tuple or cls is list or cls is dict or issubclass(cls, Stateful):
             return None
-        return None if kind_of(cls) and holds_state(value) else static(value)
+        is_part = cls is not Attachments and kind_of(cls) and holds_state(value)
+        return None if is_part else static(value)
 
 
 def describe_all(describer: Describer, values: Sequence[Any]) -> list[Any]:

@@ -7,9 +7,11 @@ from typing import Any, Self
 from .. import _native
 from .._docs import shared_docs
 from .._native import Device, DType, Tensor
-from .._state import Parameter, Stateful, members
-from .._state._objects import ATOMS, attributes_of, find, is_library
+from .._state import Parameter, members
+from .._state._objects import attributes_of
+from ._hooks import Hooked
 from ._loading import IncompatibleKeys, load
+from ._registration import check_registered
 
 _EXTRA = "_extra_state"
 
@@ -35,7 +37,7 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module(Stateful):
+class Module(Hooked):
     """A network or part of one, and a pytree. Calling it calls `forward`.
 
     Attributes that are a `Parameter` or a `Module` are registered by assignment. Any other tensor
@@ -55,21 +57,6 @@ class Module(Stateful):
     training: bool = True
     _persistent: frozenset[str] = frozenset()
     _has_buffers = True
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Calls `forward`, which a subclass must define.
-
-        Args:
-            *args: Its arguments.
-            **kwargs: Its keyword arguments.
-
-        Returns:
-            Its result.
-        """
-        forward = getattr(self, "forward", None)
-        if forward is None:
-            raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
-        return forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Anything else would drop out of training, or out of the state dict.
@@ -179,40 +166,8 @@ class Module(Stateful):
                     yield _join(path, name), value
 
     def _check_registered(self) -> None:
-        """Refuses layers that only a container or function holds: they would silently not train."""
-        known = {id(module) for _, module in self._walk()}
-        known.update(id(parameter) for _, parameter in self._tensors("", True, True))
-        for path, module in self._walk():
-            for name, value in (_class_members(type(module)) | attributes_of(module)).items():
-                if type(value) in ATOMS or id(value) in known:
-                    continue
-                hidden = (
-                    x
-                    for x in find(value, (Parameter, Stateful), depth="glimpses")
-                    if id(x) not in known
-                )
-                # A layer may refer to the model that it is part of, and to an optimiser.
-                if not any(
-                    isinstance(x, Parameter) or (isinstance(x, Module) and not _contains(x, self))
-                    for x in hidden
-                ):
-                    continue
-                place = f"{type(self).__name__}.{_join(path, name)}"
-                if isinstance(value, Module | Parameter):
-                    raise TypeError(
-                        f"{place} belongs to the class, and would be neither trained nor saved; "
-                        "assign it in __init__"
-                    )
-                if callable(value):
-                    raise TypeError(
-                        f"{place} is a function that holds a module or parameter, which would be "
-                        "neither trained nor saved; store that as an attribute too"
-                    )
-                raise TypeError(
-                    f"{place} is a plain {type(value).__name__} of modules or parameters, "
-                    "which would be neither trained nor saved; "
-                    "use nn.ModuleList, ModuleDict, ParameterList or ParameterDict"
-                )
+        parameters = (parameter for _, parameter in self._tensors("", True, True))
+        check_registered(dict(self._walk()), parameters, Module)
 
     @_docs
     @_listing_docs
@@ -458,17 +413,6 @@ class Module(Stateful):
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *lines])).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
-
-
-def _class_members(cls: type) -> dict[str, Any]:
-    """What a user's classes hold for all their instances, methods aside."""
-    own = (vars(base) for base in cls.__mro__ if not is_library(base.__module__))
-    members = (pair for held in own for pair in held.items() if not pair[0].startswith("__"))
-    return {name: x for name, x in members if not hasattr(type(x), "__get__")}
-
-
-def _contains(model: Module, layer: Module) -> bool:
-    return any(module is layer for module in model.modules())
 
 
 def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
