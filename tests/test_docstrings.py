@@ -49,7 +49,7 @@ def omissions(path, value):
         is_record = "<" in path or value.__name__ in RESULTS
         if is_record or not public_api.class_entry(path, value).signature:
             return
-        value = value.__init__
+        value = value if issubclass(value, tuple) else value.__init__
     else:
         has_result = inspect.signature(value).return_annotation not in (None, "None")
         if has_result and not re.search(r"^(Returns|Yields):\n", doc, re.MULTILINE):

@@ -8,6 +8,8 @@ import frazil.tensor as ft
 torch = pytest.importorskip("torch")
 
 IMAGE, SIGNAL, TOKENS = "x(2, 4, 7, 6)", "x(2, 4, 9)", "x(5, 2, 8)"
+VOLUME, STEPS = "x(2, 4, 5, 4, 6)", "x(5, 3, 4)"
+BAGS = "labels(7, 9), ints(0, 0, 3, 4, 9)"
 ACTIVATIONS = (
     "ReLU() ReLU6() LeakyReLU(0.2) ELU(0.7) CELU(0.7) SELU() GELU() GELU('tanh') SiLU() Mish() "
     "Sigmoid() LogSigmoid() Tanh() Hardtanh(-2,1) Hardsigmoid() Hardswish() Softplus(2,5) "
@@ -31,6 +33,41 @@ LAYERS = [
     ("Conv2d(4, 3, 3, padding=(2, 1), padding_mode='reflect')", "x(4, 7, 6)"),
     ("ConvTranspose1d(4, 6, 3, stride=3, padding=1, output_padding=2, groups=2)", SIGNAL),
     ("ConvTranspose2d(4, 2, (2, 3), stride=2, padding=(0, 2), dilation=(2, 1))", IMAGE),
+    ("Conv3d(4, 6, (2, 3, 2), stride=(2, 1, 3), padding=(1, 0, 2), dilation=(2, 1, 1))", VOLUME),
+    ("Conv3d(4, 6, (2, 1, 3), padding='same', groups=2, bias=False)", "x(4, 3, 4, 5)"),
+    ("Conv3d(4, 2, 3, padding=1, padding_mode='replicate')", VOLUME),
+    ("ConvTranspose3d(4, 6, (3, 2, 1), (2, 1, 3), (1, 0, 1), (1, 0, 2), 2, dilation=2)", VOLUME),
+    ("MaxPool3d(2)", VOLUME),
+    ("MaxPool3d(3, 2, 1, ceil_mode=True)", "x(2, 5, 4, 6)"),
+    ("AvgPool3d((3, 2, 3), 2, 1, ceil_mode=True, count_include_pad=False)", VOLUME),
+    ("AdaptiveAvgPool3d((3, None, 4))", VOLUME),
+    ("AdaptiveMaxPool3d((2, 3, 4))", VOLUME),
+    ("BatchNorm3d(4)", VOLUME),
+    ("InstanceNorm1d(4)", "x(4, 9)"),
+    ("InstanceNorm2d(4, momentum=0.3, affine=True, track_running_stats=True)", IMAGE),
+    ("InstanceNorm3d(4, affine=True, track_running_stats=True).eval()", VOLUME),
+    ("Dropout3d(0.5).eval()", VOLUME),
+    *((f"EmbeddingBag(7, 3, mode={mode!r})", BAGS) for mode in ("sum", "mean", "max")),
+    ("EmbeddingBag(7, 3, padding_idx=-2, include_last_offset=True)", BAGS),
+    ("EmbeddingBag(7, 3, mode='sum', padding_idx=4)", f"{BAGS}, x(9)"),
+    ("EmbeddingBag(3, 2, mode='max', padding_idx=1)", "labels(3, 6, 2)"),
+    ("EmbeddingBag(7, 3, max_norm=0.9, norm_type=1.5)", "labels(7, 2, 3)"),
+    ("RNN(4, 3)", STEPS),
+    ("RNN(4, 3, 2, 'relu', bias=False, bidirectional=True)", f"{STEPS}, x(4, 3, 3)"),
+    ("GRU(4, 3, 2, batch_first=True, bidirectional=True)", f"{STEPS}, x(4, 5, 3)"),
+    ("GRU(4, 3, 2, dropout=0.5).eval()", "x(5, 4), x(2, 3)"),
+    ("LSTM(4, 3, 2, dropout=1.0)", "x(1, 3, 4)"),
+    ("LSTM(4, 3, 3, bidirectional=True)", STEPS),
+    ("LSTM(4, 3, 2, bias=False, batch_first=True, bidirectional=True, proj_size=2)", "x(5, 4)"),
+    ("RNNCell(4, 3, nonlinearity='relu')", "x(5, 4), x(5, 3)"),
+    ("GRUCell(4, 3, bias=False)", "x(4), x(3)"),
+    ("LSTMCell(4, 3)", "x(5, 4)"),
+    ("TransformerEncoderLayer(8, 2, 6, 0.0, 'gelu', norm_first=True)", f"{TOKENS}, mask(5, 5)"),
+    ("TransformerDecoderLayer(8, 2, 6, 0.0, PReLU(), bias=False)", "x(5, 8), x(3, 8)"),
+    (
+        "Transformer(8, 2, 2, 2, 6, 0.0, batch_first=True)",
+        "x(2, 5, 8), x(2, 3, 8), None, x(3, 3), mask(3, 5), mask(2, 5), x(2, 3), mask(2, 5)",
+    ),
     ("MaxPool1d(3, 2, 1, ceil_mode=True)", SIGNAL),
     ("MaxPool2d(2)", IMAGE),
     ("MaxPool2d(3, 2, 1)", "x(2, 4, 7, 6) * 0"),
@@ -104,6 +141,37 @@ FUNCTIONS = [
     ("pad(a, (2, -1), 'circular')", SIGNAL),
     ("interpolate(a, scale_factor=(1.1, 1.5), mode='bilinear')", IMAGE),
     ("normalize(a)", SIGNAL),
+    *(
+        (f"affine_grid(a, {size}, {corners})", theta)
+        for size, theta in [((2, 1, 3, 4), "x(2, 2, 3)"), ((2, 1, 3, 1, 4), "x(2, 3, 4)")]
+        for corners in (False, True)
+    ),
+    *(
+        (f"grid_sample(a, b, {mode!r}, {padding!r}, {corners})", arguments)
+        for mode, arguments in [
+            ("bilinear", f"{IMAGE}, x(2, 5, 4, 2) * 2"),
+            ("bilinear", "x(2, 2, 3, 1, 4), x(2, 3, 2, 4, 3) * 2"),
+            ("bicubic", f"{IMAGE}, x(2, 5, 4, 2) * 2"),
+            ("nearest", f"{IMAGE}, x(2, 5, 4, 2) * 2"),
+            ("nearest", f"{VOLUME}, x(2, 3, 2, 4, 3) * 2"),
+            # On the pixels, their borders and the mirrors.
+            ("bilinear", "x(1, 2, 4, 2), (labels(17, 1, 9, 9, 2) - 8) / t(4)"),
+        ]
+        for padding in ("zeros", "border", "reflection")
+        for corners in (False, True)
+    ),
+    *(
+        (f"ctc_loss(log_softmax(a, -1), b, c, d, {options})", arguments)
+        for options, arguments in [
+            ("", "x(7, 3, 4), labels(3, 3, 3) + 1, ints(7, 6, 2), ints(3, 2, 0)"),
+            ("3, 'none'", "x(7, 3, 4), labels(3, 5), ints(7, 4, 5), ints(3, 0, 2)"),
+            ("0, 'none'", "x(7, 4), ints(2, 2, 1), ints(6)[0], ints(3)[0]"),
+            (
+                "0, 'sum', True",
+                "x(4, 3, 3), ints(1, 1, 1, 2, 1, 2, 1, 2, 1), ints(4, 4, 4), ints(3, 5, 1)",
+            ),
+        ]
+    ),
     ("normalize(a, 1.5, -1)", SIGNAL),
     ("one_hot(b, 5) * a", "x(3, 5), labels(4, 3)"),
     (
@@ -130,6 +198,7 @@ def scope(tensor):
         "x": lambda *shape: tensor(rng.normal(size=shape)),
         "p": lambda *shape: tensor(rng.uniform(0.05, 0.95, size=shape)),
         "labels": lambda n, *shape: tensor(np.asarray(rng.integers(n, size=shape))),
+        "ints": lambda *values: tensor(np.array(values, dtype=np.int64)),
         "mask": lambda *shape: tensor((rng.random(shape) < 0.4) & (np.arange(shape[-1]) > 0)),
     }
 
@@ -140,11 +209,14 @@ def close(ours, theirs):
     )
 
 
+def outputs(result):
+    if isinstance(result, tuple):
+        return [y for part in result for y in outputs(part)]
+    return [] if result is None else [result]
+
+
 def compare(ours, our_inputs, theirs, their_inputs):
     """Compares outputs, and the gradients of a random mix of them; returns our model's."""
-
-    def outputs(result):
-        return [y for y in (result if isinstance(result, tuple) else [result]) if y is not None]
 
     floats = [i for i, x in enumerate(their_inputs) if torch.is_tensor(x) and x.is_floating_point()]
     their_inputs = [
@@ -192,6 +264,7 @@ def test_layer(layer, arguments, device):
         close(ours(*our_inputs)[0], theirs(*their_inputs)[0])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("call", "arguments"), FUNCTIONS)
 def test_function(call, arguments, device):
     function = f"lambda a, b=None, c=None, d=None: {call}"
@@ -214,6 +287,10 @@ def test_function(call, arguments, device):
         "Conv2d(30, 100, 3).weight",
         "ConvTranspose2d(30, 100, 3).weight",
         "Embedding(300, 100).weight",
+        "EmbeddingBag(300, 100).weight",
+        "LSTM(100, 80, 2, proj_size=50).weight_ih_l1",
+        "GRUCell(100, 80).weight_hh",
+        "Transformer(64, 2, 1, 1, 400, batch_first=True).decoder.layers[0].linear1.weight",
     ],
 )
 def test_initial_distributions(call):

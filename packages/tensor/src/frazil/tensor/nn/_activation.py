@@ -212,3 +212,8 @@ class Dropout1d(_Dropout):
 @applies(F.dropout2d)
 class Dropout2d(_Dropout):
     """In training, zeroes channels of (N, C, H, W) with probability p and rescales the rest."""
+
+
+@applies(F.dropout3d)
+class Dropout3d(_Dropout):
+    """In training, zeroes channels of (N, C, D, H, W) with probability p and rescales the rest."""

@@ -1,10 +1,10 @@
 """Linear maps, convolutions and embeddings: the layers with a weight matrix."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .._arguments import expand, one_of
-from .._array._creation import beside, empty
+from .._array._creation import asarray, beside, empty
 from .._docs import shared_docs
 from .._native import DType, Tensor
 from .._state import Parameter
@@ -20,6 +20,7 @@ from .functional._convolution import (
     transposed_convolution,
     transposed_docs,
 )
+from .functional._embedding import padding_row
 
 _conv_docs = shared_docs("""
     Args:
@@ -212,6 +213,15 @@ class Conv2d(_Conv):
     _rank = 2
 
 
+@parameter_docs
+@convolution_docs
+@_conv_docs
+class Conv3d(_Conv):
+    """A convolution of volumes (N, C, D, H, W). `nn.functional.conv3d` describes the shapes."""
+
+    _rank = 3
+
+
 class _ConvTranspose(_Convolution):
     def __init__(
         self,
@@ -272,7 +282,49 @@ class ConvTranspose2d(_ConvTranspose):
 
 
 @parameter_docs
-class Embedding(Module):
+@convolution_docs
+@transposed_docs
+@_conv_docs
+class ConvTranspose3d(_ConvTranspose):
+    """The transpose of `Conv3d`. `nn.functional.conv_transpose3d` describes the shapes."""
+
+    _rank = 3
+
+
+class Table(Module):
+    """What `Embedding` and `EmbeddingBag` share."""
+
+    weight: Tensor
+
+    def _allocate(
+        self,
+        rows: int,
+        width: int,
+        padding_idx: int | None,
+        given: Any,
+        device: DeviceLike,
+        dtype: DType | None,
+    ) -> None:
+        op = type(self).__name__
+        self.num_embeddings, self.embedding_dim = rows, width
+        self.padding_idx = padding_row(op, padding_idx, rows)
+        if given is None:
+            self.weight = Parameter(empty((rows, width), dtype=dtype, device=device))
+            self.reset_parameters()
+            return
+        self.weight = Parameter(asarray(given, dtype=dtype, device=device, copy=True))
+        if self.weight.shape != (rows, width):
+            raise ValueError(f"{op}: needs a table of shape {rows, width}, got {self.weight.shape}")
+
+    def reset_parameters(self) -> None:
+        """Draws the table from the standard normal, and zeroes the padding row."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight[self.padding_idx] = 0.0
+
+
+@parameter_docs
+class Embedding(Table):
     """A learned table of vectors, which are looked up by number.
 
     Args:
@@ -292,8 +344,6 @@ class Embedding(Module):
         (1, 3, 8)
     """
 
-    weight: Tensor
-
     def __init__(
         self,
         num_embeddings: int,
@@ -303,22 +353,7 @@ class Embedding(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        if padding_idx is not None:
-            if not -num_embeddings <= padding_idx < num_embeddings:
-                raise ValueError(
-                    f"Embedding: padding_idx={padding_idx} is not one of the {num_embeddings} rows"
-                )
-            padding_idx %= num_embeddings
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = padding_idx
-        self.weight = Parameter(empty((num_embeddings, embedding_dim), dtype=dtype, device=device))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Draws the table from the standard normal, and zeroes the padding row."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight[self.padding_idx] = 0.0
+        self._allocate(num_embeddings, embedding_dim, padding_idx, None, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         """Looks up rows of the table.

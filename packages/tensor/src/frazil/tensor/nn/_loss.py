@@ -2,7 +2,9 @@
 
 from dataclasses import KW_ONLY
 
+from .._docs import arguments_of
 from .._native import Tensor
+from .._typing import Ints
 from . import functional as F
 from ._layer import Functional, applies
 
@@ -107,6 +109,32 @@ class KLDivLoss(_Loss):
     _: KW_ONLY
     reduction: str = "mean"
     log_target: bool = False
+
+
+@applies(F.ctc_loss)
+class CTCLoss(Functional):
+    """The loss of connectionist temporal classification, for targets that are not aligned."""
+
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
+
+    @arguments_of(F.ctc_loss)
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor | Ints,
+        target_lengths: Tensor | Ints,
+    ) -> Tensor:
+        """Computes the loss.
+
+        Returns:
+            The loss, which is a scalar unless `reduction` is "none".
+        """
+        return self._call(
+            log_probs, targets, input_lengths=input_lengths, target_lengths=target_lengths
+        )
 
 
 @applies(F.cosine_similarity)

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from .._arguments import as_ints
-from .._array._creation import ones, zeros
+from .._array._creation import asarray, ones, zeros
 from .._array._dtypes import int64, widen
 from .._docs import shared_docs
 from .._native import DType, Tensor
@@ -12,6 +12,7 @@ from .._typing import DeviceLike, Ints
 from . import functional as F
 from ._layer import Unary, applies, parameter_docs
 from ._module import Module
+from .functional._convolution import batched, unbatched
 from .functional._normalization import norm_docs
 
 _docs = shared_docs("""
@@ -21,7 +22,12 @@ _docs = shared_docs("""
             equally.
         affine: Whether to learn a factor and an offset for each channel.
         track_running_stats: Whether to keep running statistics, which are used after `eval()`.
-            Without them, those of the batch are always used.
+            Without them, those of the input are always used.
+        bias: Whether to learn the offset, if there is a factor.
+""")
+_instance_docs = shared_docs("""
+    Args:
+        momentum: The weight of each batch in the running statistics. None leaves them as they are.
 """)
 _forward_docs = shared_docs("""
     Args:
@@ -46,8 +52,7 @@ class _Norm(Module):
         self.bias = Parameter(zeros(shape, dtype=dtype, device=device)) if bias else None
 
 
-class _BatchNorm(_Norm):
-    _ranks: ClassVar[tuple[int, ...]]
+class _RunningNorm(_Norm):
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -61,10 +66,12 @@ class _BatchNorm(_Norm):
         track_running_stats: bool = True,
         device: DeviceLike = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self._allocate(num_features, affine, affine, device, dtype)
+        self._allocate(num_features, affine, affine and bias, device, dtype)
         statistics = {
             "running_mean": zeros(num_features, dtype=dtype, device=device),
             "running_var": ones(num_features, dtype=dtype, device=device),
@@ -72,6 +79,10 @@ class _BatchNorm(_Norm):
         }
         for name, value in statistics.items():
             self.register_buffer(name, value if track_running_stats else None)
+
+
+class _BatchNorm(_RunningNorm):
+    _ranks: ClassVar[tuple[int, ...]]
 
     @_forward_docs
     def forward(self, input: Tensor) -> Tensor:
@@ -127,6 +138,85 @@ class BatchNorm2d(_BatchNorm):
     """Normalises each channel of (N, C, H, W) over the batch."""
 
     _ranks = (4,)
+
+
+@parameter_docs
+@norm_docs
+@_docs
+class BatchNorm3d(_BatchNorm):
+    """Normalises each channel of (N, C, D, H, W) over the batch."""
+
+    _ranks = (5,)
+
+
+class _InstanceNorm(_RunningNorm):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    @_forward_docs
+    def forward(self, input: Tensor) -> Tensor:
+        """Normalises each sample. In training this also updates any running statistics.
+
+        Args:
+            input: A floating-point tensor with `num_features` channels, with or without N.
+        """
+        x = asarray(input)
+        y = F.instance_norm(
+            batched(type(self).__name__, x, self._rank),
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            self.training or not self.track_running_stats,
+            self.momentum or 0.0,
+            self.eps,
+        )
+        return unbatched(y, x, self._rank)
+
+
+@parameter_docs
+@norm_docs
+@_docs
+@_instance_docs
+class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, L)."""
+
+    _rank = 1
+
+
+@parameter_docs
+@norm_docs
+@_docs
+@_instance_docs
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, H, W)."""
+
+    _rank = 2
+
+
+@parameter_docs
+@norm_docs
+@_docs
+@_instance_docs
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each sample of (N, C, D, H, W)."""
+
+    _rank = 3
 
 
 @parameter_docs

@@ -160,6 +160,26 @@ class AdaptiveMaxPool2d(_AdaptivePool):
     """The maximum over windows of (N, C, H, W) chosen to give output_size."""
 
 
+@applies(F.max_pool3d)
+class MaxPool3d(_MaxPool):
+    """The maximum over each window of (N, C, D, H, W)."""
+
+
+@applies(F.avg_pool3d)
+class AvgPool3d(_AvgPool):
+    """The mean over each window of (N, C, D, H, W)."""
+
+
+@applies(F.adaptive_avg_pool3d)
+class AdaptiveAvgPool3d(_AdaptivePool):
+    """The mean over windows of (N, C, D, H, W) chosen to give output_size."""
+
+
+@applies(F.adaptive_max_pool3d)
+class AdaptiveMaxPool3d(_AdaptivePool):
+    """The maximum over windows of (N, C, D, H, W) chosen to give output_size."""
+
+
 @applies(F.unfold)
 class Unfold(Unary):
     """Lays the windows of (N, C, H, W) out as columns."""

@@ -379,3 +379,16 @@ def dropout2d(
         input: Shape (N, C, H, W) or (C, H, W).
     """
     return _dropped("dropout2d", input, p, training, 2)
+
+
+@_supports_inplace
+@_dropout_docs
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Zeroes whole channels of volumes with probability `p`, and divides the rest by `1 - p`.
+
+    Args:
+        input: Shape (N, C, D, H, W) or (C, D, H, W).
+    """
+    return _dropped("dropout3d", input, p, training, 3)

@@ -1,13 +1,11 @@
-"""Linear maps, convolutions, embeddings, and windows as columns."""
+"""Linear maps, convolutions, and windows as columns."""
 
 import math
 from collections.abc import Sequence
 
 from ... import _native
 from ..._arguments import expand, one_of
-from ..._array import _elementwise as E
 from ..._array._autocast import lowered, uses_tf32
-from ..._array._dtypes import int64
 from ..._docs import shared_docs
 from ..._native import Tensor
 from ..._typing import Ints
@@ -49,7 +47,7 @@ _window_docs = shared_docs("""
 def batched(op: str, x: Tensor, rank: int) -> Tensor:
     """x with a batch axis before its channels and `rank` spatial axes."""
     if x.ndim not in (rank + 1, rank + 2):
-        axes = "C, L" if rank == 1 else "C, H, W"
+        axes = ("C, L", "C, H, W", "C, D, H, W")[rank - 1]
         raise ValueError(f"{op}: expected (N, {axes}) or ({axes}), got shape {x.shape}")
     return x if x.ndim == rank + 2 else x[None]
 
@@ -74,56 +72,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         ValueError: If the shapes do not fit.
     """
     return _native.linear(*lowered(input, weight, bias), tf32=uses_tf32("products"))
-
-
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Looks up rows of a table.
-
-    Args:
-        input: The numbers of the rows, as integers of any shape.
-        weight: The table, of shape (rows, features).
-        padding_idx: A row that gets no gradient.
-
-    Returns:
-        A tensor of shape `(*input.shape, features)`.
-
-    Raises:
-        IndexError: If a number is negative or too large. This is raised when the result is
-            computed.
-        TypeError: If `input` does not hold integers.
-        ValueError: If `padding_idx` is not one of the rows.
-    """
-    rows = _native.embedding(weight, input)
-    if padding_idx is None:
-        return rows
-    if not -len(weight) <= padding_idx < len(weight):
-        raise ValueError(
-            f"embedding: padding_idx={padding_idx} is not one of the {len(weight)} rows"
-        )
-    return E.where((input == padding_idx % len(weight))[..., None], E.stop_gradient(rows), rows)
-
-
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Turns each label into a vector with a one at that position, and zeros elsewhere.
-
-    Args:
-        tensor: Integer labels, of any shape.
-        num_classes: The length of the vectors. -1 means the largest label plus one, which `jit` and
-            `vmap` cannot read.
-
-    Returns:
-        An int64 tensor of shape `(*tensor.shape, num_classes)`.
-
-    Raises:
-        IndexError: If a label is out of range. This is raised when the result is computed.
-    """
-    if num_classes == -1:
-        num_classes = int(tensor.max()) + 1
-    # Looking the labels up reports those that are out of range.
-    labels = _native.wrap_index(
-        E.where(tensor < 0, tensor.astype(int64) - num_classes, tensor), num_classes
-    )
-    return (labels[..., None] == _native.iota((num_classes,), tensor.device)).astype(int64)
 
 
 def padding_pairs(
@@ -327,6 +275,58 @@ def conv_transpose2d(
     """
     return transposed_convolution(
         2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+@convolution_docs
+@_operand_docs
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolves volumes with kernels. As is usual in networks, the kernels are not flipped.
+
+    Args:
+        input: Shape (N, C, D, H, W) or (C, D, H, W).
+        weight: Shape `(out_channels, C / groups, KD, KH, KW)`.
+
+    Returns:
+        A tensor with out_channels channels, whose height is `(H + 2 * padding - dilation * (KH - 1)
+            - 1) // stride + 1`, and likewise its depth and width.
+    """
+    return convolution(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+@convolution_docs
+@transposed_docs
+@_operand_docs
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """Computes the transpose of `conv3d`, which enlarges volumes.
+
+    Args:
+        input: Shape (N, C, D, H, W) or (C, D, H, W).
+        weight: Shape `(C, out_channels / groups, KD, KH, KW)`.
+
+    Returns:
+        A tensor with out_channels channels, whose height is `(H - 1) * stride - 2 * padding +
+            dilation * (KH - 1) + output_padding + 1`, and likewise its depth and width.
+    """
+    return transposed_convolution(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
     )
 
 

@@ -41,7 +41,7 @@ _class_docs = shared_docs("""
 """)
 
 
-def _reduce(op: str, loss: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
+def reduced(op: str, loss: Tensor, reduction: str, total: Tensor | None = None) -> Tensor:
     one_of(op, "reduction", reduction, ("mean", "sum", "none"))
     if reduction == "none":
         return loss
@@ -81,13 +81,13 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
         >>> ft.nn.functional.mse_loss(ft.asarray([1.0, 3.0]), ft.zeros(2)).item()
         5.0
     """
-    return _reduce("mse_loss", E.square(_error("mse_loss", input, target)), reduction)
+    return reduced("mse_loss", E.square(_error("mse_loss", input, target)), reduction)
 
 
 @_docs
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Computes the absolute error."""
-    return _reduce("l1_loss", abs(_error("l1_loss", input, target)), reduction)
+    return reduced("l1_loss", abs(_error("l1_loss", input, target)), reduction)
 
 
 def _huber(op: str, input: Tensor, target: Tensor, delta: float) -> Tensor:
@@ -110,7 +110,7 @@ def huber_loss(
         delta: The error at which the loss becomes linear, and its slope from there. It must be
             positive.
     """
-    return _reduce("huber_loss", _huber("huber_loss", input, target, delta), reduction)
+    return reduced("huber_loss", _huber("huber_loss", input, target, delta), reduction)
 
 
 @_docs
@@ -124,7 +124,7 @@ def smooth_l1_loss(
     """
     if beta == 0:
         return l1_loss(input, target, reduction=reduction)
-    return _reduce(
+    return reduced(
         "smooth_l1_loss", _huber("smooth_l1_loss", input, target, beta) / beta, reduction
     )
 
@@ -162,7 +162,7 @@ def binary_cross_entropy(
     loss = -(y * E.maximum(E.log(q), -100.0) + (1 - y) * E.maximum(E.log1p(-q), -100.0))
     # A term of zero, whose slope still leads a saturated prediction towards its target.
     loss = loss + E.where(saturated, p - fixed, 0.0) * ((fixed - y) / _LEAST_VARIANCE)
-    return _reduce(op, _weighted(op, "weight", loss, weight), reduction)
+    return reduced(op, _weighted(op, "weight", loss, weight), reduction)
 
 
 @_docs
@@ -187,7 +187,7 @@ def binary_cross_entropy_with_logits(
     y = y.astype(x.dtype)
     positive = _weighted(op, "pos_weight", y, pos_weight)
     loss = -(_times(positive, logsigmoid(x)) + _times(1 - y, logsigmoid(-x)))
-    return _reduce(op, _weighted(op, "weight", loss, weight), reduction)
+    return reduced(op, _weighted(op, "weight", loss, weight), reduction)
 
 
 @_docs
@@ -211,7 +211,7 @@ def kl_div(
         loss = _times(y, E.log(E.where(y == 0, 1.0, y)) - x)
     if reduction == "batchmean":
         return loss.sum() / (x.shape[0] if x.ndim else 1)
-    return _reduce("kl_div", loss, reduction)
+    return reduced("kl_div", loss, reduction)
 
 
 def _classes_last(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -269,7 +269,7 @@ def nll_loss(
     # A negative label must be reported, not wrapped round like an index.
     index = E.where(ignored, 0, E.where(target < 0, target - scores.shape[-1], target))
     picked = take_along_axis(scores, index[..., None])[..., 0]
-    return _reduce("nll_loss", E.where(ignored, 0.0, -picked * weights), reduction, weights.sum())
+    return reduced("nll_loss", E.where(ignored, 0.0, -picked * weights), reduction, weights.sum())
 
 
 @_docs
@@ -311,7 +311,7 @@ def cross_entropy(
             probabilities = (
                 probabilities * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
             )
-        return _reduce(op, _times(probabilities, surprise()).sum(axis=-1), reduction)
+        return reduced(op, _times(probabilities, surprise()).sum(axis=-1), reduction)
 
     target = _labels(op, target)
     weights = _label_weights(op, input, target, weight, ignore_index)
@@ -321,4 +321,4 @@ def cross_entropy(
     if label_smoothing:
         uniform = E.where(target == ignore_index, 0.0, surprise().mean(axis=-1))
         loss = (1 - label_smoothing) * loss + label_smoothing * uniform
-    return _reduce(op, loss, reduction, weights.sum())
+    return reduced(op, loss, reduction, weights.sum())

@@ -51,6 +51,37 @@ def _channels(op: str, x: Tensor) -> int:
     return x.shape[1]
 
 
+def _by_channel(op: str, x: Tensor, *tensors: Tensor | None) -> list[Tensor | None]:
+    """The weight, the bias and the running statistics, checked and shaped to broadcast to x."""
+    channels, names = _channels(op, x), ("weight", "bias", "running_mean", "running_var")
+    shape = replaced((1,) * x.ndim, 1, channels)
+    return _shaped(op, (channels,), shape, **dict(zip(names, tensors, strict=True)))
+
+
+def _by_statistics(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    scale = E.rsqrt(widen(E.stop_gradient(variance)) + eps)
+    y = (widen(inexact(x)) - E.stop_gradient(mean)) * (scale if weight is None else scale * weight)
+    return (y if bias is None else y + bias).astype(inexact(x).dtype)
+
+
+def _track(y: Tensor, momentum: float | Tensor, *pairs: tuple[Tensor | None, Tensor]) -> None:
+    """Moves each running statistic that there is towards the value that came with y."""
+    updated = []
+    for running, value in pairs:
+        if running is not None:
+            blend = (1 - momentum) * widen(running) + momentum * value.reshape(running.shape)
+            updated.append(running.copy_(E.stop_gradient(blend)))
+    if updated and not _native.is_tracing():
+        settle(y, *updated)
+
+
 @norm_docs
 @_docs
 def batch_norm(
@@ -76,27 +107,15 @@ def batch_norm(
         ValueError: If the shapes do not fit, if training has only one value for a channel, or if
             the running statistics are missing outside training.
     """
-    channels = _channels("batch_norm", input)
-    shape = replaced((1,) * input.ndim, 1, channels)
-    weight, bias, mean, variance = _shaped(
-        "batch_norm",
-        (channels,),
-        shape,
-        weight=weight,
-        bias=bias,
-        running_mean=running_mean,
-        running_var=running_var,
+    weight, bias, mean, variance = _by_channel(
+        "batch_norm", input, weight, bias, running_mean, running_var
     )
     if not training:
         if mean is None or variance is None:
             raise ValueError(
                 "batch_norm: without training=True it needs running_mean and running_var"
             )
-        scale = E.rsqrt(widen(E.stop_gradient(variance)) + eps)
-        y = (widen(inexact(input)) - E.stop_gradient(mean)) * (
-            scale if weight is None else scale * weight
-        )
-        return (y if bias is None else y + bias).astype(inexact(input).dtype)
+        return _by_statistics(input, mean, variance, weight, bias, eps)
 
     count = math.prod(replaced(input.shape, 1))
     if count == 1:
@@ -107,13 +126,51 @@ def batch_norm(
     y, mean, variance = _native.normalize(
         input, weight, bias, [0, *range(2, input.ndim)], eps, True
     )
-    updated = []
-    for running, value in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
-        if running is not None and count:
-            blend = (1 - momentum) * widen(running) + momentum * value.reshape(channels)
-            updated.append(running.copy_(E.stop_gradient(blend)))
-    if updated and not _native.is_tracing():
-        settle(y, *updated)
+    if count:
+        _track(y, momentum, (running_mean, mean), (running_var, variance * (count / (count - 1))))
+    return y
+
+
+@norm_docs
+@_docs
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of each sample to mean zero and variance one.
+
+    Args:
+        running_mean: Each channel's running mean, or None. `use_input_stats` updates it in place.
+        running_var: The same for the unbiased variance within a sample.
+        use_input_stats: Whether to normalise by each sample's statistics, instead of the running
+            ones.
+        momentum: The weight of this batch in the updated running statistics.
+
+    Raises:
+        ValueError: If the shapes do not fit, if a sample's channel has only one value, or if the
+            running statistics are needed and missing.
+    """
+    op = "instance_norm"
+    weight, bias, mean, variance = _by_channel(op, input, weight, bias, running_mean, running_var)
+    if not use_input_stats:
+        if mean is None or variance is None:
+            raise ValueError(f"{op}: use_input_stats=False needs running_mean and running_var")
+        return _by_statistics(input, mean, variance, weight, bias, eps)
+    count = math.prod(input.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"{op}: needs more than one value in a sample's channel, got shape {input.shape}"
+        )
+    y, mean, variance = _native.normalize(input, weight, bias, range(2, input.ndim), eps, True)
+    if input.size:
+        unbiased = variance.mean(axis=0) * (count / (count - 1))
+        _track(y, momentum, (running_mean, mean.mean(axis=0)), (running_var, unbiased))
     return y
 
 

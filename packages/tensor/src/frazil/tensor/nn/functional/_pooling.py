@@ -43,6 +43,10 @@ _image_docs = shared_docs("""
     Args:
         input: Shape (N, C, H, W) or (C, H, W).
 """)
+_volume_docs = shared_docs("""
+    Args:
+        input: Shape (N, C, D, H, W) or (C, D, H, W).
+""")
 
 
 def _window(
@@ -252,3 +256,49 @@ def adaptive_avg_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
 def adaptive_max_pool2d(input: Tensor, output_size: _OutputSize) -> Tensor:
     """Takes maxima over windows of images that are chosen to give `output_size`."""
     return _adaptive_maximum(input, _output_sizes("adaptive_max_pool2d", input, 2, output_size))
+
+
+@_docs
+@_volume_docs
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """Takes the maximum over each sliding window of volumes."""
+    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+@_docs
+@_volume_docs
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """Takes the mean over each sliding window of volumes.
+
+    Raises:
+        TypeError: If `input` is not real floating-point.
+    """
+    return _avg_pool(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+@_docs
+@_volume_docs
+def adaptive_avg_pool3d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """Takes means over windows of volumes that are chosen to give `output_size`."""
+    return adaptive_average(input, _output_sizes("adaptive_avg_pool3d", input, 3, output_size))
+
+
+@_docs
+@_volume_docs
+def adaptive_max_pool3d(input: Tensor, output_size: _OutputSize) -> Tensor:
+    """Takes maxima over windows of volumes that are chosen to give `output_size`."""
+    return _adaptive_maximum(input, _output_sizes("adaptive_max_pool3d", input, 3, output_size))

@@ -60,7 +60,7 @@ def cubic_kernel(distance: Tensor, a: float) -> Tensor:
     """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return E.where(distance < 1, near, E.where(distance < 2, far, 0))
+    return E.where(distance < 1, near, E.where(distance >= 2, 0, far))
 
 
 def axis_order(x: Tensor, sizes: Sequence[int], *, last_first: bool = False) -> list[int]:

@@ -1,6 +1,5 @@
 """Resize, an axis at a time, and sampling by grids."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -8,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ... import _native
-from ..._arguments import check_tabulated, normalize_axes
+from ..._arguments import normalize_axes
 from ..._array import _elementwise as E
 from ..._array._dtypes import float32, float64, iinfo, int64, widen
 from ..._array._manipulation import expand_dims
 from ..._array._padding import repeat
 from ..._native import DType, Tensor
+from ...nn import functional as F
+from ...nn.functional._grid import mapped_pixels
 from ...nn.functional._resampling import Reader, axis_order, cubic_kernel, resample
 from .registry import op
 
@@ -212,23 +213,9 @@ def upsample(x: Tensor, scales: list[float], *, mode: Literal["nearest", "linear
 @op("AffineGrid", host="size")
 def affine_grid(theta: Tensor, size: list[int], *, align_corners: int) -> Tensor:
     """The standard's definition fails on a batch of one, and divides by zero on one pixel."""
-    extents = size[2:]
-    if theta.shape != (*size[:1], len(extents), len(extents) + 1):
-        raise ValueError(f"onnx: AffineGrid cannot map the size {size} by shape {theta.shape}")
-    matrix = expand_dims(widen(theta), range(1, 1 + len(extents)))
-    grid = matrix[..., -1]
-    for axis, n in enumerate(extents):
-        check_tabulated("onnx: AffineGrid", n)
-        i = _native.iota((n,), theta.device).astype(float64)
-        places = 2 * i / max(n - 1, 1) - 1 if align_corners else (2 * i + 1) / n - 1
-        along = _along(places.astype(grid.dtype), grid, 1 + axis)
-        grid = grid + along * matrix[..., len(extents) - 1 - axis]
-    return grid.astype(theta.dtype)
-
-
-def _reflected(x: Tensor, low: float, high: float) -> Tensor:
-    span = high - low
-    return high - abs((x - low) % (2 * span) - span) if span else x * 0
+    return mapped_pixels(
+        "onnx: AffineGrid", theta, size, bool(align_corners), -1 if align_corners else 0
+    )
 
 
 @op("GridSample")
@@ -240,35 +227,7 @@ def grid_sample(
     mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"],
     padding_mode: Literal["zeros", "border", "reflection"],
 ) -> Tensor:
-    extents = x.shape[2:]
-    points = widen(grid).reshape(len(grid), 1, math.prod(grid.shape[1:-1]), len(extents))
-    margin = 0.0 if align_corners else 0.5
-    taps: list[list[tuple[Tensor, Tensor]]] = []
-    for axis, n in enumerate(extents):
-        at = (points[..., -1 - axis] + 1) / 2 * (n - 1 + 2 * margin) - margin
-        if mode == "nearest":
-            if padding_mode == "reflection":
-                at = _reflected(at, -margin, n - 1 + margin)
-            pairs = [(E.round(at), at * 0 + 1)]
-        else:
-            offsets = range(-1, 3) if mode.endswith("cubic") else range(2)
-            below = E.floor(at)
-            distances = [at - below - k if k <= 0 else below + k - at for k in offsets]
-            pairs = [
-                (below + k, cubic_kernel(d, -0.75) if len(offsets) == 4 else 1 - d)
-                for k, d in zip(offsets, distances, strict=True)
-            ]
-        taps.append([])
-        for place, weight in pairs:
-            if padding_mode == "zeros":
-                weight = E.where((place >= 0) & (place < n), weight, 0)
-            elif padding_mode == "reflection":
-                place = E.round(_reflected(place, -margin, n - 1 + margin))
-            index = E.clip(E.nan_to_num(place), 0, n - 1).astype(int64)
-            taps[-1].append((index * math.prod(extents[axis + 1 :]), weight))
-    pixels = _floating(x).flatten(2)
-    y: Any = 0
-    for corner in itertools.product(*taps):
-        indices, weights = zip(*corner, strict=True)
-        y = y + _native.gather(pixels, sum(indices[1:], indices[0]), 2) * math.prod(weights)
-    return y.reshape(*x.shape[:2], *grid.shape[1:-1]).astype(x.dtype)
+    name = mode if mode in ("nearest", "bilinear", "bicubic") else f"bi{mode}"
+    return F.grid_sample(_floating(x), grid, name, padding_mode, bool(align_corners)).astype(
+        x.dtype
+    )
