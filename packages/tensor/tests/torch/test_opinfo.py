@@ -13,15 +13,15 @@ import collections
 import itertools
 import os
 import random
+import sys
+import unittest
 
 import pytest
 
 import frazil.tensor as ft
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("expecttest")  # PyTorch's samples import it.
 
-from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
@@ -48,6 +48,17 @@ TOLERANCES = {
 OTHER_GRADIENTS = (
     *("as_strided_scatter", "cholesky_solve", "cholesky_inverse", "max_unpool2d", "max_unpool3d"),
 )
+
+
+@pytest.fixture(scope="module")
+def op_db():
+    """Importing it takes seconds, and would freeze PyTorch's flags for every other test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends, "disable_global_flags", lambda: None)
+        # Only PyTorch's own test classes need this package.
+        patch.setitem(sys.modules, "expecttest", unittest)
+        from torch.testing._internal.common_methods_invocations import op_db
+    return op_db
 
 
 class DeclinedError(Exception):
@@ -320,7 +331,7 @@ def verdict(info, sample, with_gradients):
     return ("declined", declined) if declined else ("passed", "")
 
 
-def chosen_samples(device, dtype, operators, each):
+def chosen_samples(op_db, device, dtype, operators, each):
     """Pairs of an OpInfo and a sample. The subset has `each` samples of so many operators."""
     rng = random.Random(0)
     infos = [info for info in op_db if dtype in info.supported_dtypes(torch.device(device).type)]
@@ -350,13 +361,13 @@ SUBSETS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dtype", SUBSETS)
-def test_every_sample_is_right_or_declined(device, dtype):
+def test_every_sample_is_right_or_declined(op_db, device, dtype):
     *sizes, least = SUBSETS[dtype]
     counts, by_operator = collections.Counter(), collections.defaultdict(set)
     causes = collections.defaultdict(dict)
     size, each = (sizes[0], 2) if device == "cpu" else (sizes[1], 1)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        for info, sample in chosen_samples(device, getattr(torch, dtype), size, each):
+        for info, sample in chosen_samples(op_db, device, getattr(torch, dtype), size, each):
             kind, cause = verdict(info, sample, dtype in ("float32", "complex64"))
             if kind != "invalid":
                 counts[kind] += 1
