@@ -235,6 +235,24 @@ def test_what_one_model_cannot_do_is_refused(function):
         ft.onnx.export(function, ft.ones((8, 4)), dynamic_axes={"input": [0]})
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda x: x.shape[0] * x.shape[0] == 7921,
+        lambda x: x.size == 1412,
+        lambda x: 700 < len(x) * 1.5 + 1 < 710,
+        lambda x: not len(x) * 7 - 1561,
+        lambda x: x.shape[0] - x.shape[1] ** 4 in (400, 401),
+    ],
+)
+def test_a_branch_on_a_number_made_of_a_size_is_refused(condition):
+    with pytest.raises(NotImplementedError, match="dynamic axes at"):
+        ft.onnx.export(
+            lambda x: -x if condition(x) else x, ft.ones((2, 4)), dynamic_axes={"input": [0]}
+        )
+    assert type(len) is type(abs)
+
+
 def test_a_branch_on_two_axes_is_refused():
     def function(x):
         return -x if x.shape[0] == 1 and x.shape[1] > 100 else x

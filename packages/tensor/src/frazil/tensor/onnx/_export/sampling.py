@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._native import Tensor
 from ..._state._objects import attributes_of, is_library, items_of, kind_of
+from .comparisons import turning_points
 from .trace import Trace
 
 Sizes = Mapping[str, int]
@@ -109,6 +110,9 @@ class Sampler:
             raise
         return trace
 
+    def _call_with(self, sizes: Sizes, symbol: str, size: int) -> Trace:
+        return self._call({**sizes, symbol: size})
+
     def _add(self, sizes: Sizes, symbol: str = "") -> Trace | None:
         if (key := tuple(sizes.values())) not in self._tried:
             self._tried[key] = trace = self._trace(sizes, symbol)
@@ -147,6 +151,7 @@ class Sampler:
         usable: dict[str, dict[int, int]] = {}
         for symbol, size in base.items():
             around = {*range(max(size - 2, 0), size + 7), example[symbol], 2 * size, 3 * size}
+            around |= turning_points(partial(self._call_with, base, symbol))
             lengths = usable[symbol] = {}
             for n in sorted(special | around | {size // 2, 5 * size}):
                 if trace := self._add({**base, symbol: n}, symbol if n > size else ""):
