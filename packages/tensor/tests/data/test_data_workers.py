@@ -303,6 +303,26 @@ def test_state_that_the_first_samples_leave_alone(make):
     assert not any(COMPANY)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        "self.first[:] = start",
+        "self.first[len(self.first) - 1, ...] = start",
+        "buffer = self.first; buffer[:1] += start - buffer[0]",
+        "self.first += start - self.first",
+        "self.first.fill(start)",
+        "np.add(start, 0, out=self.first)",
+    ],
+)
+def test_an_array_that_only_later_samples_write(write):
+    scope = {"__name__": "script", "np": np, "pause": pause}
+    lines = "start = i // 8 * 8", f"if start != self.first[0]: {write}", "pause()"
+    exec("\n ".join(("def read(self, i):", *lines, "return self.first[0] + i % 8")), scope)
+    dataset = Rows(scope["read"], first=np.zeros(1, int))
+    assert epoch(data.DataLoader(dataset, 4, num_workers=3)) == list(range(SIZE))
+    assert not any(COMPANY)
+
+
 def test_a_method_that_loading_never_calls_may_write():
     class Settings:
         def set_epoch(self, epoch):

@@ -8,6 +8,7 @@ import dis
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate
 from types import CodeType
 from typing import Any
 
@@ -25,7 +26,7 @@ LOADS |= {"LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE = GETS | {"STORE_ATTR", "DELETE_ATTR"}
 _VARIABLES = frozenset({"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL"})
 _CONSTANTS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
-FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL"})
+_FILLERS = frozenset({"EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL"})
 _LOOKAHEAD = 8
 
 
@@ -131,9 +132,17 @@ def _add(line: Line, steps: list[dis.Instruction], i: int) -> None:
         line.imports.append(step.argval)
 
 
+def steps_and_heights(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
+    """The instructions, and the height of the stack after each. Compare those of one expression."""
+    steps = list(dis.get_instructions(code))
+    heights = accumulate(dis.stack_effect(s.opcode, s.arg, jump=False) for s in steps)
+    kept = [(s, h) for s, h in zip(steps, heights, strict=True) if s.opname not in _FILLERS]
+    return [step for step, _ in kept], [height for _, height in kept]
+
+
 @lru_cache(maxsize=4096)
 def analyse(code: CodeType) -> Code:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in FILLERS]
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
     padded = steps + steps[-1:] * _LOOKAHEAD
     lines: defaultdict[int, Line] = defaultdict(Line)
     number = code.co_firstlineno

@@ -1,11 +1,9 @@
 """Follows a value through a function's bytecode, to see whether it is only ever printed."""
 
-import dis
 from collections.abc import Set
-from itertools import accumulate
 from types import CodeType
 
-from ._bytecode import FILLERS, GETS, LOADS, texts_in
+from ._bytecode import GETS, LOADS, steps_and_heights, texts_in
 
 _PRINTERS = frozenset({"print", "write", "debug", "info", "warning", "error", "critical"})
 _CONVERTERS = frozenset(
@@ -17,11 +15,7 @@ _PURE = ("BINARY_OP", "BUILD_STRING", "BUILD_TUPLE", "CONVERT_", "FORMAT_", "KW_
 
 class _Flow:
     def __init__(self, code: CodeType) -> None:
-        steps = list(dis.get_instructions(code))
-        heights = accumulate(dis.stack_effect(s.opcode, s.arg, jump=False) for s in steps)
-        kept = [(s, h) for s, h in zip(steps, heights, strict=True) if s.opname not in FILLERS]
-        self.steps = [step for step, _ in kept]
-        self._heights = [height for _, height in kept]  # Of the stack, after each step.
+        self.steps, self._heights = steps_and_heights(code)
         self.variables: set[str] = set()  # The local ones that hold what is being followed.
 
     def is_harmless(self, load: int, depth: int = 0) -> bool:
