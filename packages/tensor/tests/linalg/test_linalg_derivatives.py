@@ -161,6 +161,26 @@ def test_the_gradient_of_a_zero_determinant(device, rows):
     x = ft.asarray(a, device=device)
     assert_close(ft.grad(la.det)(x), cofactors(a), 1e-13)
     assert_close(ft.vmap(ft.grad(la.det))(ft.stack([x, x]))[1], cofactors(a), 1e-13)
+    # Cofactors are linear in each element, so a difference is their derivative.
+    steps = np.eye(np.size(a)).reshape(-1, *x.shape)
+    hessian = np.reshape([cofactors(a + step) - cofactors(a) for step in steps], x.shape * 2)
+    for jacobian in (ft.jacfwd, ft.jacrev):
+        assert_close(jacobian(ft.grad(la.det))(x), hessian, 1e-12)
+
+
+@pytest.mark.parametrize("jacobian", [ft.jacfwd, ft.jacrev])
+def test_higher_derivatives_of_the_determinant(jacobian, device):
+    """All singular values are equal here. det(I + tB) has the coefficients of B's polynomial."""
+    b = ft.asarray(np.random.default_rng(0).standard_normal((4, 4)), device=device)
+    identity = ft.eye(4, dtype=b.dtype, device=device)
+
+    def derivative(t):
+        return la.det(identity + t * b + t * t * b)
+
+    expected = np.poly1d(np.poly(-b.numpy())[::-1])(np.poly1d([1, 1, 0]))
+    for order in range(1, 5):
+        derivative = jacobian(derivative)
+        assert_close(derivative(b[0, 0] * 0), expected.deriv(order)(0), 1e-12)
 
 
 def test_repeated_values_leave_these_gradients_finite(device):
@@ -174,7 +194,7 @@ def test_repeated_values_leave_these_gradients_finite(device):
 
 
 @pytest.mark.parametrize(
-    "function", [la.inv, la.cholesky, lambda x: la.slogdet(x).logabsdet, ft.grad(la.det)]
+    "function", [la.inv, la.cholesky, lambda x: la.slogdet(x).logabsdet, ft.hessian(la.det)]
 )
 def test_a_derivative_that_fails_is_nan(device, function):
     x = ft.asarray([[1.0, 2.0], [2.0, 4.0]], device=device)

@@ -183,6 +183,63 @@ Array product_of(const Array& narrow, const Array& parity) {
   return astype(where(safe, plain, parts[0] * exp(parts[1])), dtype);
 }
 
+// The adjugate's derivative along a direction, the last input. By way of the inverse it would be
+// a difference of terms that grow without bound near a singular matrix, so it takes the SVD.
+class AdjugateTangent final : public MatrixPrimitive {
+ public:
+  AdjugateTangent() : MatrixPrimitive("adjugate_tangent", Role::Composite) {}
+
+  Arrays decompose(const Arrays& in, const Specs& specs) const override {
+    const Arrays svd = factor("a derivative", Method::Svd, in[kMatrix]);
+    const Array s = astype(svd[0], DType::Float64), uh = adjoint(svd[1]), v = adjoint(svd[2]);
+    const Array x = matmul(uh, matmul(in.back(), v)), on_diagonal = equal(offsets(x), 0);
+    // The sum of all the terms but the i-th and the j-th.
+    const auto of_others = [&](const Array& terms) {
+      return extended(sum(terms, {-1}), x.rank()) - as_row(terms) - as_column(terms);
+    };
+    const Array zeros = of_others(astype(equal(s, 0), DType::Float64));
+    const Array logarithm = of_others(log(where(equal(s, 0), 1, s)));
+    const Array minors =
+        astype(where(on_diagonal | less(0.5, zeros), 0, exp(logarithm)), x.dtype());
+    const Array tangent =
+        where(on_diagonal, sum(minors * as_row(diagonal(x)), {-1}, true), -minors * x);
+    const Array phase = sign(det(matmul(svd[1], svd[2])));
+    return {extended(phase, specs[0].shape.size()) * matmul(v, matmul(tangent, uh))};
+  }
+
+  Arrays jvp(const Site& site, const Arrays& g) const override {
+    return {add_present(g[0] ? third_derivative(site, g[0]) : Array(),
+                        g.back() ? along(site, g.back()) : Array())};
+  }
+
+  // The determinant's derivatives are symmetric in their directions.
+  Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
+    const Array direction = matrix_transpose(g[0]);
+    Arrays found(wanted.size());
+    if (wanted[0]) found[0] = matrix_transpose(third_derivative(site, direction));
+    if (wanted.back()) found.back() = matrix_transpose(along(site, direction));
+    return found;
+  }
+
+ private:
+  Array along(const Site& site, const Array& direction) const {
+    Arrays inputs = site.inputs;
+    inputs.back() = direction;
+    return make_node(shared_from_this(), std::move(inputs), direction.spec());
+  }
+
+  // NaN for a singular matrix.
+  Array third_derivative(const Site& site, const Array& h) const {
+    const Array &g = site.inputs.back(),
+                inv = inverse({site.inputs.begin(), site.inputs.end() - 1});
+    const Array adjugate = extended(det(site.inputs[kMatrix]), inv.rank()) * inv;
+    const Array moved = along(site, h), turned = matmul(inv, matmul(h, inv));
+    return extended(trace_of_product(inv, g), inv.rank()) * moved - matmul(moved, matmul(g, inv)) -
+           extended(trace_of_product(turned, g), inv.rank()) * adjugate +
+           matmul(adjugate, matmul(g, turned));
+  }
+};
+
 // det(A) A^-1, which is a polynomial in A and so is defined for singular matrices too. Moving a
 // zero pivot by a rounding error changes it no more than the factorisation's own errors do.
 class Adjugate final : public MatrixPrimitive {
@@ -202,11 +259,10 @@ class Adjugate final : public MatrixPrimitive {
     return {packed.shape(-1) == 1 ? found : where(equal(largest, 0), 0, found)};
   }
 
-  // NaN for a singular matrix, where the two terms would cancel to nothing but error.
   Arrays jvp(const Site& site, const Arrays& g) const override {
-    const Array &adjugate = site.outputs[0], inv = inverse(site.inputs);
-    return {extended(trace_of_product(inv, g[0]), inv.rank()) * adjugate -
-            matmul(adjugate, matmul(g[0], inv))};
+    Arrays inputs = site.inputs;
+    inputs.push_back(g[0]);
+    return {make_node(std::make_shared<AdjugateTangent>(), std::move(inputs), g[0].spec())};
   }
 };
 
