@@ -5,23 +5,18 @@ pure. Without, it takes the next number of its device's default stream, whose co
 the device, so that each call of a jitted function draws afresh. Not for cryptography.
 """
 
-from ._state._random import (
+from ._state._distributions import (
     bernoulli,
     bits,
     categorical,
-    fold_in,
-    get_rng_state,
     gumbel,
-    key,
     normal,
     permutation,
     randint,
-    seed,
-    set_rng_state,
-    split,
     truncated_normal,
     uniform,
 )
+from ._state._random import fold_in, get_rng_state, key, seed, set_rng_state, split
 
 __all__ = [
     "bernoulli",
