@@ -70,7 +70,8 @@ std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str
 
 }  // namespace
 
-Tensor::Tensor(Array value) : value(std::move(value)), birth(handle_count++) {}
+Tensor::Tensor(Array value)
+    : value(std::move(value)), birth(handle_count++), maker(PyThread_get_thread_ident()) {}
 
 Scope::Scope() : outer(current_scope), since_(handle_count) {
   current_scope = this;
@@ -83,6 +84,12 @@ Scope::~Scope() {
 }
 
 Scope* Scope::innermost() { return current_scope; }
+
+// A value that is traced can only be this function's, whichever thread has worked on it.
+bool Scope::is_outside(const Tensor& tensor) const {
+  return tensor.birth < since_ ||
+         (tensor.maker != PyThread_get_thread_ident() && !tensor.value.node()->abstract);
+}
 
 Scope::Cell& Scope::cell_of(const Tensor& tensor) {
   const auto [entry, added] = cell_index.emplace(&tensor, cells.size());

@@ -20,7 +20,8 @@ struct Tensor {
   explicit Tensor(Array value);
 
   Array value;
-  uint64_t birth;  // Handles are numbered as they are made. Zero is older than any transform.
+  uint64_t birth;       // Handles are numbered as they are made. Zero is older than any transform.
+  unsigned long maker;  // The thread that made it.
   bool is_weight = false;  // A model or an optimiser owns it, so it cannot be a gradient.
   mutable Lineage lineage;
   Claim writer;
@@ -37,7 +38,8 @@ class Scope {
   Scope& operator=(const Scope&) = delete;
 
   static Scope* innermost();
-  bool is_outside(const Tensor& tensor) const { return tensor.birth < since_; }
+  // Whether the function did not make it: it is older, or another thread has made it meanwhile.
+  bool is_outside(const Tensor& tensor) const;
 
   // Under jit and in the bodies of control flow, outside handles are left as they are: each is read
   // and assigned through a cell, and so becomes an input and perhaps an output of the plan.

@@ -226,6 +226,23 @@ def test_a_trace_undoes_no_other_threads_call(pool):
     assert own["w"] == 16
 
 
+def test_a_tensor_that_another_thread_makes_during_a_trace_is_an_input(pool):
+    own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
+
+    def add():
+        own["w"] += 1
+        return own["w"] * 2
+
+    @ft.jit
+    def step():
+        inside.set()
+        done.wait()
+        return add()
+
+    pool.submit(lambda: (inside.wait(), own.update(w=ft.ones(())), done.set()))
+    assert [step().item() for _ in range(3)] == [4, 6, 8]
+
+
 def test_a_trace_may_wait_for_a_call_that_writes_to_other_objects(pool):
     own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
     count = ft.jit(lambda: own.update(w=own["w"] + 1))
@@ -262,6 +279,30 @@ def test_a_trace_that_waits_for_another_trace_raises(pool, monkeypatch):
     finally:
         done.set()
     waiting.result()
+
+
+def test_a_call_that_another_call_waits_for_raises(pool, monkeypatch):
+    monkeypatch.setattr("frazil.tensor._state._turns._MAX_WAIT_SECONDS", 0.05)
+    own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
+    count = ft.jit(lambda: own.update(w=own["w"] + 1))
+    count()
+    pause = ft.Primitive("pause", lambda x: (inside.set(), done.wait(), x)[2])
+    waiting = pool.submit(ft.jit(lambda: own.update(w=pause(own["w"]) + 10)))
+    inside.wait()
+    try:
+        with pytest.raises(RuntimeError, match="take turns"):
+            count()
+    finally:
+        done.set()
+    waiting.result()
+    count()
+    assert own["w"] == 12
+
+
+def test_without_a_seed_devices_draw_apart(cuda, monkeypatch):
+    monkeypatch.setattr("frazil.tensor._state._random._is_seeded", False)
+    monkeypatch.setattr("frazil.tensor._state._random._streams", {})
+    assert ft.random.bits().item() != ft.random.bits(device=cuda).item()
 
 
 def test_threads_never_repeat_a_draw(pool):

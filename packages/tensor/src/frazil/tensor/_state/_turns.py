@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .._locks import fork_safe_lock
 from .._native import Tensor
@@ -21,6 +21,7 @@ _MAX_WAIT_SECONDS = 120.0
 # For a trace that is itself waiting for a thread, which is likely to be this one.
 _MAX_STANDOFF_SECONDS = 3.0
 _POLL_SECONDS = 0.05
+_TRACED = object()  # Stands for the result of a call that must first wait for a trace.
 
 _calls = fork_safe_lock()  # So that no call reads what another is about to replace.
 _traces = fork_safe_lock()
@@ -29,9 +30,9 @@ _met: Collection[int] = ()  # The addresses of the objects that its trace has me
 _being_written: Sequence[Any] = ()
 
 
-def _refuse(seconds: float) -> None:
+def _refuse(seconds: float, reason: str = "one function is traced at a time") -> None:
     raise RuntimeError(
-        f"jit: waited {seconds:.0f} s for another thread, since one function is traced at a time; "
+        f"jit: waited {seconds:.0f} s for another thread, since {reason}; "
         "a jitted function must not wait for a thread that uses jit"
     )
 
@@ -78,14 +79,28 @@ def await_writes(value: Any) -> None:
 
 def writing(objects: Sequence[Any], call: Callable[..., _R], *args: Any) -> _R:
     """Makes a call that writes to some of these objects. Tensors have locks of their own."""
+    if (result := _in_turn(objects, call, args)) is _TRACED:
+        with alone():
+            result = _in_turn((), call, args)
+    return cast(_R, result)
+
+
+def _in_turn(objects: Sequence[Any], call: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     global _being_written
-    with _calls:
-        before = _being_written
-        try:
-            _being_written = objects
-            if not _met or not any(id(x) in _met for x in objects if not isinstance(x, Tensor)):
-                return call(*args)
-        finally:
-            _being_written = before
-    with alone(), _calls:
+    before = None
+    try:
+        # The call that has the lock may be waiting for this thread, as in a `Primitive`.
+        if not _calls.acquire(True, _MAX_WAIT_SECONDS):
+            _refuse(_MAX_WAIT_SECONDS, "calls that write to Python objects take turns")
+        before, _being_written = _being_written, objects
+        if _met and any(id(x) in _met for x in objects if not isinstance(x, Tensor)):
+            return _TRACED
         return call(*args)
+    finally:
+        if before is not None:
+            _being_written = before
+        # Ctrl-C may come just after the lock is taken, so only the lock knows whether it was.
+        try:  # noqa: SIM105
+            _calls.release()
+        except RuntimeError:
+            pass
