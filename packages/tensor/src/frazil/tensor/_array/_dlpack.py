@@ -47,7 +47,7 @@ def to_dlpack(
 ) -> Any:
     """Exports the tensor's memory through DLPack. Another library's `from_dlpack` calls this.
 
-    The consumer must not write to the memory, unless it asked for a copy.
+    A write by the consumer changes this tensor, and none that was made from it before.
 
     Args:
         stream: The consumer's `cudaStream_t`, which is made to wait for the values. None means the
@@ -94,7 +94,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     """Makes a tensor that shares the memory of another library's array.
 
     Args:
-        x: An array with a `__dlpack__` method. It must not change while the tensor is in use.
+        x: An array with a `__dlpack__` method. A later write to it changes the tensor too.
         device: The device of the result. Any other than the array's makes a copy.
         copy: True gives the tensor memory of its own, False forbids a copy, and None copies only if
             necessary.

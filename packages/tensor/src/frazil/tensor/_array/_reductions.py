@@ -160,7 +160,8 @@ def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Computes the arithmetic mean along some axes.
 
     Returns:
-        The means, which are NaN for no elements. Integers and bool give float32.
+        The means, which are NaN for no elements. Integers and bool give float32. As in NumPy, a sum
+            beyond the range of float32 (or of a wider `x`) gives infinity.
     """
     axes = normalize_axes("mean", axis, x.ndim)
     count = math.prod(x.shape[i] for i in axes)

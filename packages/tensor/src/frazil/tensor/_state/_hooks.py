@@ -70,6 +70,7 @@ class _Thread(threading.local):
     watches: tuple[Listener, ...] = ()
     aside: object = None  # The frame that is not to be watched until it returns, or True.
     settings = True
+    is_reported = False  # The tracing hook has seen the call of `report` that is beginning.
 
 
 _thread = _Thread()
@@ -135,20 +136,35 @@ class _Tracer:
         self._libraries: dict[int, CodeType] = {}  # By address, since hashing code is slow.
 
     def on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if aside := self._thread.get("aside"):
+        thread = self._thread
+        if aside := thread.get("aside"):
             if aside is frame and event == "return":
-                self._thread["aside"] = None
+                thread["aside"] = None
             return None
-        if event == "line":
-            for watch in self._active:
-                unwatched(watch.run_line, frame.f_code, frame.f_globals, frame.f_lineno)
-        elif event == "call" and id(frame.f_code) not in self._libraries:
-            return self._on_call(frame)
-        return None if event == "call" else self.on_event
+        code = frame.f_code
+        if event == "call" and id(code) in self._libraries:
+            return None
+        # Python traces nothing that its hook calls, so the work costs far less here.
+        thread["aside"] = True
+        try:
+            if event == "line":
+                for watch in self._active:
+                    watch.run_line(code, frame.f_globals, frame.f_lineno)
+            elif event == "call" and code is _REPORT:
+                given = frame.f_locals
+                _report(given["self"], given["name"], frame.f_back, given["is_read"])
+                thread["is_reported"] = True
+                return None
+            elif event == "call":
+                return self._on_call(frame, code)
+            return self.on_event
+        finally:
+            if thread["aside"] is True:
+                thread["aside"] = None
 
-    def _on_call(self, frame: FrameType) -> Any:
+    def _on_call(self, frame: FrameType, code: CodeType) -> Any:
         """What it returns gets the events of the frame."""
-        code, scope = frame.f_code, frame.f_globals
+        scope = frame.f_globals
         package = str(scope.get("__name__")).partition(".")[0]
         if package in _ASIDES:
             self._thread["aside"], frame.f_trace_lines = frame, False
@@ -165,15 +181,15 @@ class _Tracer:
             first = frame.f_locals[code.co_varnames[0]]
             for watch in self._active:
                 if code is _IMPORT:
-                    unwatched(watch.note_import, first)
+                    watch.note_import(first)
                 else:
-                    unwatched(watch.note_file, first, _PATH_QUERIES[id(code)])
+                    watch.note_file(first, _PATH_QUERIES[id(code)])
             return None
         is_users = not is_library(package)
         for watch in self._active:
-            unwatched(watch.enter, code, scope)
+            watch.enter(code, scope)
             if is_users and not self._sees_lines:
-                unwatched(watch.run_line, code, scope, None)
+                watch.run_line(code, scope, None)
         if not is_users:
             self._libraries[id(code)] = code
         return self.on_event if is_users else None
@@ -200,7 +216,7 @@ def watching(
     before: Any = get()
     hook = _Tracer((*outer, watch), sees_lines).on_event
     try:
-        _thread.watches, _thread.aside = (*outer, watch), None
+        _thread.watches, _thread.aside, _thread.is_reported = (*outer, watch), None, False
         put(hook)
         return function(*args, **kwargs)
     finally:
@@ -211,20 +227,30 @@ def watching(
             watch.is_reusable = False
 
 
+def _report(value: Any, name: str, caller: FrameType | None, is_read: bool) -> None:
+    # A class's method may call that of a base class, which is hooked too.
+    if (code := caller and caller.f_code) is not _REPORT:
+        for watch in _thread.watches:
+            watch.touch(value, name, code if is_read else None)
+
+
 def _reporting(cls: Any, method: str, own: Any) -> Callable[..., Any]:
     """A method that reports, and then does what the class's own or an inherited one would."""
     is_read = method == "__getattribute__"
 
     def report(self: Any, name: str, *value: Any) -> Any:
-        if _thread.watches and not _thread.aside:
-            caller = sys._getframe(1).f_code
-            for watch in _thread.watches if caller is not report.__code__ else ():
-                watch.touch(self, name, caller if is_read else None)
+        if _thread.is_reported:
+            _thread.is_reported = False
+        elif _thread.watches and not _thread.aside:
+            unwatched(_report, self, name, sys._getframe(1), is_read)
         if own is MISSING:
             return getattr(super(cls, self), method)(name, *value)
         return own(self, name, *value)
 
     return report
+
+
+_REPORT = _reporting(object, "", None).__code__
 
 
 def hook(cls: type) -> None:

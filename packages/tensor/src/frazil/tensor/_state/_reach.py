@@ -58,6 +58,7 @@ _SMALL_ARRAY = (
 )  # Without jit, a larger one would be copied at every call, just to see a write.
 # A user's subclass of one of these is opaque, but for its attributes.
 _VALUES = (Enum, int, float, complex, str, bytes, np.ndarray, BaseException)
+_OWN_DICT = ("attributes", None)
 _CURRENT_VALUE = methodcaller("get", MISSING)
 
 
@@ -142,9 +143,9 @@ class Reach:
         return self._edge(node, ("attribute", name), fetch_attribute(node.value, name), label)
 
     def _own_dict(self, node: Node) -> Node:
-        label = type(node.value).__name__
-        own = self._edge(node, ("attributes", None), own_dict(node.value), label)
-        own.assigned = own.assigned or set()
+        if (own := node.edges.get(_OWN_DICT)) is None:
+            own = self._edge(node, _OWN_DICT, own_dict(node.value), type(node.value).__name__)
+            own.assigned = own.assigned or set()
         return own
 
     def _follow(self, node: Node, name: str | None = None) -> None:
@@ -195,7 +196,8 @@ class Reach:
         elif node.kind in (None, MappingProxyType):
             self._meet_opaque(node)
         if node.kind and cls is not node.kind:
-            self._root(cls, cls.__name__)
+            if id(cls) not in self.roots:
+                self._root(cls, cls.__name__)
             self._on_node(node)
         return node
 
@@ -264,15 +266,15 @@ class Reach:
             self._words |= line.words
             for node in self._open:
                 self._read_words(node)
-        shared = self._root(scope, "")
         for name in line.globals:
             if name in scope or not hasattr(builtins, name):
-                self._follow(self._entry(shared, name, name), name)
+                self._follow(self._entry(self._root(scope, ""), name, name), name)
         self._cell_names.update(line.cells)
         for name in line.cells:
             for cell in self._cells.pop(name, ()):
                 self._read_cell(cell, name, name)
-        self._imports.update(_modules_named(line, scope))
+        if line.imports or "import_module" in line.words:
+            self._imports.update(_modules_named(line, scope))
         for name in self._imports & sys.modules.keys() if self._imports else ():
             self._imports.remove(name)
             self._follow(self._root(sys.modules[name], name))
@@ -301,7 +303,7 @@ class Reach:
             return
         node = self._root(function, function.__name__)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            if getattr(function, name):
+            if getattr(function, name) and (self.is_exact or name != "__code__"):
                 self._follow(self._attribute(node, name))
         if cls is not None and member not in _HOOKED:
             (members,) = gc.get_referents(vars(cls))

@@ -1,7 +1,7 @@
 """Snapshots of the Python objects that a traced function reached, to find and undo its writes."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import is_
 from types import CellType, MethodType
 from typing import Any, NamedTuple
@@ -64,22 +64,24 @@ def fetch_attribute(value: Any, name: str) -> Any:
 class Node:
     """One object, and the parts of it that the function may have read."""
 
+    # There are thousands of nodes, and most keep these defaults, which are never changed in place.
+    items: Sequence[Any] = ()  # A container's, when it was met.
+    entries: dict[Any, Any] = {}  # The same for a dict.  # noqa: RUF012
+    is_whole = False  # All items count. Unless they are atoms, they are `children`.
+    children: Sequence["Node"] = ()
+    keys_count = False
+    is_settable = False  # Whether its "attribute" edges can be written.
+    contents: tuple[Any, ...] | None = None  # Of an array whose values count.
+    # For an instance's dict, the attributes that were set. If not read first they are no edges.
+    assigned: set[str] | None = None
+    # For a list that other threads may append to, where our own items went.
+    appended: list[int] | None = None
+
     def __init__(self, value: Any, label: str) -> None:
         self.value, self.label = value, label
         self.kind: Any = kind_of(type(value))
         self.uses: set[Use] = set()
         self.edges: dict[Edge, Node] = {}
-        self.items: list[Any] = []  # A container's, when it was met.
-        self.entries: dict[Any, Any] = {}  # The same for a dict.
-        self.is_whole = False  # All items count. Unless they are atoms, they are `children`.
-        self.children: list[Node] = []
-        self.keys_count = False
-        self.is_settable = False  # Whether its "attribute" edges can be written.
-        self.contents: tuple[Any, ...] | None = None  # Of an array whose values count.
-        # For an instance's dict, the attributes that were set. If not read first they are no edges.
-        self.assigned: set[str] | None = None
-        # For a list that other threads may append to, where our own items went.
-        self.appended: list[int] | None = None
 
 
 class Write(NamedTuple):
@@ -117,6 +119,8 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 def _dict_writes(node: Node, stores: set[str]) -> Iterator[Write]:
+    if not node.is_whole and node.assigned == set():
+        return
     fills_itself = node.kind is defaultdict
     old, new = node.entries, dict(node.kind.items(node.value))
     if node.is_whole:

@@ -273,6 +273,8 @@ def flatten_up_to(op: str, treedef: TreeDef, tree: Any, settings: bool = True) -
 
 def broadcast_prefix(op: str, prefix: Any, tree: Any) -> list[Any]:
     """For each leaf of `tree`, the leaf of `prefix` above it. None counts as a leaf of `prefix`."""
+    if type(prefix) is int:
+        return [prefix] * len(tree_leaves(tree))
     values, treedef = tree_flatten(prefix, lambda x: x is None)
     parts = flatten_up_to(op, treedef, tree)
     return [value for value, part in zip(values, parts, strict=True) for _ in tree_leaves(part)]

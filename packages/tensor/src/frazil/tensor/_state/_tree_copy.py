@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .._native import Tensor
 from . import _hooks
 from ._objects import MISSING, attributes_of
 from ._tree import children_of
@@ -47,11 +48,11 @@ class TreeCopy:
 
     def _pair(self, original: Any, copy: Any) -> None:
         self.originals[id(copy)] = original
-        if isinstance(copy, Stateful) or (children := children_of(copy)) is None:
+        if isinstance(copy, (Tensor, Stateful)) or (children := children_of(copy)) is None:
             return
         if not isinstance(copy, tuple):
             self._before.append((original, copy, _entries(copy)))
-        is_builtin = isinstance(copy, tuple | list | dict)
+        is_builtin = isinstance(copy, (tuple, list, dict))
         for watch in () if is_builtin else _hooks.watches():
             watch.note_copies([copy], [original])
         # A registered class may make its children anew each time.

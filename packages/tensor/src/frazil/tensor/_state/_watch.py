@@ -13,6 +13,7 @@ from ._files import OPENERS, File
 from ._objects import (
     ATOMS,
     CACHED_FUNCTION,
+    MUTABLE,
     attributes_of,
     is_library,
     is_python_class,
@@ -23,8 +24,10 @@ from ._objects import (
 from ._reach import Reach, class_attribute, held_by_cache
 from ._record import Node, Write, has_contents, is_foreign, writes_to
 from ._sources import SWITCHES, is_stream
+from ._variables import Parameter
 
 _RAW_ACCESS = ("__getattribute__", "__setattr__", "__delattr__")
+_OF_TENSOR = frozenset(name for name in vars(Tensor) if not name.startswith("__"))
 _SWITCH_NAMES = frozenset(name for names, _ in SWITCHES.values() for name in names)
 
 
@@ -71,7 +74,8 @@ class Watch(Reach):
         return result
 
     def writes(self) -> list[Write]:
-        found = (write for node in self.nodes.values() for write in writes_to(node, self.stores))
+        used = (node for node in self.nodes.values() if node.edges or node.kind in MUTABLE)
+        found = (write for node in used for write in writes_to(node, self.stores))
         return list(_hooks.untraced(list, found))
 
     def _start(self, function: Any, given: Sequence[Any]) -> None:
@@ -191,14 +195,16 @@ class Watch(Reach):
         if pair := self._originals.get(id(value)):
             value = pair[1]
         if name in _SWITCH_NAMES and self.is_jit:
-            _hooks.unwatched(self._read_switch, value, name)
+            self._read_switch(value, name)
         code = self._users_code.get(id(reader))
         # Whether the bytecode tells what becomes of it. None is a write.
         by_name = None if reader is None else code is not None and name in code[1].attributes
-        key = id(value) if id(value) in self.nodes else id(type(value)), name, by_name
+        # What a parameter has from Tensor, such as its shape, is the same for all of them.
+        is_own = id(value) in self.nodes and not (type(value) is Parameter and name in _OF_TENSOR)
+        key = id(value if is_own else type(value)), name, by_name
         if key not in self._touched:
             self._touched.add(key)
-            _hooks.unwatched(self._touch, value, name, by_name)
+            self._touch(value, name, by_name)
 
     def _read_switch(self, value: Any, name: str) -> None:
         for cls, (names, read) in SWITCHES.items():
@@ -226,7 +232,7 @@ class Watch(Reach):
 
     def _touch(self, value: Any, name: str, by_name: bool | None) -> None:
         cls, own = type(value), own_dict(value)
-        if issubclass(cls, (*SWITCHES,)) and not kind_of(cls):
+        if not kind_of(cls):  # One of SWITCHES.
             return
         default = self._default(cls, name)
         if not self.is_exact and by_name is False and type((own or {}).get(name, self)) in ATOMS:

@@ -69,6 +69,9 @@ def _result(leaf: Any, batch: Tensor | None, axis: Any, size: int, like: Tensor)
 
 def _with_leaves(tree: Any, treedef: TreeDef, old: list[Any], new: list[Any]) -> tuple[Any, bool]:
     """The tree with new leaves, and whether a module was copied. One with no new leaf is not."""
+    rebuilt = tree_unflatten(treedef, new)
+    if not any(map(is_stateful, tree_leaves(tree, is_stateful))):
+        return rebuilt, False
     changed = {id(x) for x, y in zip(old, new, strict=True) if x is not y}
     copied: list[Any] = []
 
@@ -81,7 +84,6 @@ def _with_leaves(tree: Any, treedef: TreeDef, old: list[Any], new: list[Any]) ->
         copied.append(copy)
         return copy
 
-    rebuilt = tree_unflatten(treedef, new)
     return tree_map(choose, tree, rebuilt, is_leaf=is_stateful), bool(copied)
 
 
@@ -123,13 +125,14 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         >>> scale(ft.ones((2, 3)), ft.asarray([1.0, 2.0])).tolist()
         [[1.0, 1.0, 1.0], [2.0, 2.0, 2.0]]
     """
-    prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    positional = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    prefix = 0 if type(in_axes) is int and in_axes == 0 else (positional, 0)
 
     @named_after(fun, "vmap")
     def transformed(*args: Any, **kwargs: Any) -> Any:
         leaves, inputs = tree_flatten((args, kwargs))
         originals = leaves.copy()
-        axes = broadcast_prefix("vmap: in_axes and the arguments", (prefix, 0), (args, kwargs))
+        axes = broadcast_prefix("vmap: in_axes and the arguments", prefix, (args, kwargs))
         mapped: list[tuple[int, Tensor, int]] = []
         for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)):
             if axis is not None:

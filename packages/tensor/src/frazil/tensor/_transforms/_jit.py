@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from .. import _native
-from .._array._autocast import current as current_autocast
+from .._array import _autocast
 from .._docs import shared_docs
 from .._native import first_match, is_tracing
 from .._state._objects import MISSING
@@ -22,6 +22,9 @@ from ._transformed import Transformed, require_function
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _R_co = TypeVar("_R_co", covariant=True)
+
+# `_autocast.current`, without a Python frame.
+current_autocast = _autocast._policy.get
 
 _call_docs = shared_docs("""
     Args:
