@@ -10,7 +10,7 @@ from frazil.tensor import _native
 from frazil.tensor._common import loader
 from frazil.tensor._transforms._cuda_source import kernel_call
 from frazil.tensor.nn import functional as F
-from frazil.tensor.nn.functional import _alignments
+from frazil.tensor.nn.functional import _alignments, _grouped_kernel
 
 torch = pytest.importorskip("torch")
 
@@ -67,6 +67,60 @@ def test_grouped_mm_is_pytorchs(device, rng):
     narrow = [ft.asarray(x, device=device).astype(ft.bfloat16) for x in (a, b)]
     wide = F.grouped_mm(*(x.astype(ft.float32) for x in narrow), offs=offs)
     assert (F.grouped_mm(*narrow, offs=offs, out_dtype=ft.float32) == wide).all()
+
+
+@pytest.mark.parametrize("dtype", [ft.float16, ft.bfloat16], ids=str)
+@pytest.mark.parametrize("form", ["rows", "transposed", "columns", "inner"])
+@pytest.mark.parametrize(("groups", "rows", "k", "n"), [(3, 300, 136, 264), (9, 5, 8, 24)])
+def test_the_grouped_kernel_gives_exact_sums(groups, rows, k, n, form, dtype, cuda, rng):
+    shapes = {
+        "rows": [(rows, k), (groups, k, n)],
+        "transposed": [(rows, k), (groups, n, k)],
+        "columns": [(groups, n, k), (k, rows)],
+        "inner": [(k, rows), (rows, n)],
+    }[form]
+    arrays = [rng.integers(-1, 2, shape).astype(np.float64) for shape in shapes]
+
+    def right(b):
+        return b.mT if form == "transposed" else b
+
+    def with_gradients(a, b, offs):
+        y, pullback = ft.vjp(lambda a, b: F.grouped_mm(a, right(b), offs=offs), a, b)
+        return y, *pullback(ft.sign(y))
+
+    def misaligned(a):
+        return ft.asarray(np.append(0, a), device=cuda).astype(dtype)[1:].reshape(a.shape)
+
+    run, ours = ft.jit(with_gradients), list(map(misaligned, arrays))
+    drawn = [sorted(rng.integers(rows + 1, size=groups).tolist()) for _ in range(3)]
+    for offs in [[0] * groups, [0] + [rows] * (groups - 1), *drawn]:
+        a, b = (torch.tensor(a, requires_grad=True) for a in arrays)
+        y = by_loop(a, right(b), offs, torch.zeros(groups))
+        wanted = y, *torch.autograd.grad(y, (a, b), y.sign())
+        for found, exact in zip(run(*ours, ft.asarray(offs, device=cuda)), wanted, strict=True):
+            close(found.astype(ft.float64), exact)
+    names = [op.name for op in ft.graph(with_gradients, *ours, ft.asarray(offs, device=cuda))]
+    assert "matmul" not in names
+    with pytest.raises(IndexError):
+        run(*ours, ft.asarray([rows + 999, -999, *offs[2:]], device=cuda))[0].tolist()
+
+
+def test_the_grouped_kernel_under_other_transforms(cuda, rng):
+    shapes, offs = [(2, 6, 8), (3, 8, 8)], ft.asarray([2, 2, 5], device=cuda)
+    a, b = (ft.asarray(rng.integers(-1, 2, shape), device=cuda) for shape in shapes)
+
+    def results(dtype):
+        def f(a, b):
+            return F.grouped_mm(a, b, offs=offs)
+
+        x, w = a.astype(dtype), b.astype(dtype)
+        slope = ft.grad(lambda w: (f(x[0], w) ** 2).sum() / 2)
+        yield ft.vmap(f, (0, None))(ft.where(ft.arange(6, device=cuda)[:, None] == 1, np.nan, x), w)
+        yield ft.jvp(f, (x[0], w), (x[1], w))[1]
+        yield ft.grad(lambda w: slope(w).sum())(w)
+
+    for found, wanted in zip(results(ft.float16), results(ft.float32), strict=True):
+        close(found.astype(ft.float32), wanted.numpy())
 
 
 def test_an_experts_nan_stays_in_its_own_rows_and_gradients(device):
@@ -145,15 +199,23 @@ def test_ctc_of_long_sequences_in_float32(device, rng):
         np.testing.assert_allclose(gradient.numpy(), slope.numpy(), atol=2e-3)
 
 
-@pytest.mark.parametrize("dtype", [ft.float32, ft.float64], ids=str)
-def test_the_kernel_of_ctc_compiles_without_a_gpu(dtype):
+def test_the_kernels_compile_without_a_gpu():
     info = loader.build_info(_native)
     if not info["cuda"]:
         pytest.skip("built without CUDA")
     loader.load_library("nvrtc", info)
-    x = ft.ones((2, 3, 5), dtype=dtype)
-    call = "path_sums", _alignments._SOURCE, [x, x > 0, x > 0, x], [x], _alignments._launch(x)
-    assert b".text.frazil_entry" in _native.compile_kernel(kernel_call("ctc", *call)[0], 90)
+
+    def compiles(primitive, inputs):
+        launch = primitive._functions["launch"](*inputs)
+        source = kernel_call("test", *primitive._cuda, inputs, inputs[:1], launch)[0]
+        return b".text.frazil_entry" in _native.compile_kernel(source, 80)
+
+    for dtype in (ft.float32, ft.float64):
+        x = ft.ones((2, 3, 5), dtype=dtype)
+        assert compiles(_alignments._by_kernel, [x, x > 0, x > 0, x])
+    x = ft.ones((8, 8), dtype=ft.uint16)
+    for key in [("kPlain", ft.float16), ("kTransposed", ft.bfloat16), ("kInner", ft.bfloat16)]:
+        assert compiles(_grouped_kernel._PRIMITIVES[key], [x, x, ft.arange(1)])
 
 
 def test_ctc_of_impossible_targets_and_spoilt_padding(device):

@@ -8,7 +8,11 @@ void launch_user(Backend& backend, const UserKernel& kernel) {
   const Queue::Lock lock(dispatcher.context.queue);
   Command command(dispatcher.context.kernels.kernel(kernel.source, "frazil_entry"));
   command.routine->load();
-  for (const View& input : kernel.inputs) command.add(input, false);
+  std::vector<View> inputs = kernel.inputs;
+  for (View& input : inputs) {
+    if (input.size() != 0) input = aligned_dense(backend, input, {});
+    command.add(input, false);
+  }
   for (const View& output : kernel.outputs) command.add(output, true);
   command.constants = {{command.words.size(), command.words.size() + kernel.scalars.size()}};
   command.words.insert(command.words.end(), kernel.scalars.begin(), kernel.scalars.end());

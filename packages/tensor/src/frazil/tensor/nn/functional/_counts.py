@@ -1,4 +1,4 @@
-"""Checks of lengths and offsets, which may be on a device or have no value yet."""
+"""Lengths and offsets, which may be on a device or have no value yet."""
 
 from ... import _native
 from ..._array import _elementwise as E
@@ -26,3 +26,11 @@ def within(op: str, rule: str, x: Tensor, limit: int, valid: Tensor | None = Non
     if not valid.all():
         raise IndexError(f"{op}: {rule}, got {x[~valid][0].item()}")
     return x
+
+
+def passed(marks: Tensor, size: int) -> Tensor:
+    """For each position below `size`, how many `marks` are not above it. None may exceed `size`."""
+    none, ones = (
+        _native.full((n,), x, int64, marks.device) for n, x in [(size + 1, 0), (len(marks), 1)]
+    )
+    return _native.cumulative("sum", _native.scatter("add", none, marks, ones, 0), 0)[:size]

@@ -1,8 +1,9 @@
 """Products of groups of rows, each with its own matrix, as in a mixture of experts.
 
-The sizes of the groups are known only on the device. So each group is cut into tiles of one size,
-its last one filled with zeros, and one batched product takes all tiles. A tile has about the rows
-of an average group. There are then at most twice as many tiles as groups, and twice the rows.
+The sizes of the groups are known only on the device. Where our kernel does not serve, each group is
+therefore cut into tiles of one size, its last one filled with zeros, and one batched product takes
+all tiles. A tile has about the rows of an average group. There are then at most twice as many tiles
+as groups, and twice the rows.
 """
 
 from ... import _native
@@ -12,30 +13,28 @@ from ..._array._creation import zeros
 from ..._array._dtypes import check_dtype, promote, result_type, widen
 from ..._array._manipulation import broadcast_to, concat
 from ..._native import DType, Tensor
-from ._counts import integers, within
+from ._counts import integers, passed, within
+from ._grouped_kernel import by_kernel, suits_kernel
 
 _OP = "grouped_mm"
 
 
 class _Tiles:
-    """Lays out `rows` rows, where group i ends before row `offs[i]`."""
+    """Lays out `rows` rows, where group i ends before row `ends[i]`."""
 
-    def __init__(self, offs: Tensor, rows: int) -> None:
-        groups, device = len(offs), offs.device
+    def __init__(self, ends: Tensor, rows: int) -> None:
+        groups, device = len(ends), ends.device
         self.size = -(-rows // groups)
         if self.size > 64:  # Products are faster in multiples of this.
             self.size += -self.size % 16
         count = min(rows, (rows + groups * (self.size - 1)) // self.size)
-        ends = integers(_OP, "offs", offs)
-        rule = f"offs must not fall, and must be from 0 to the {rows} that they divide"
-        self._ends = ends = within(_OP, rule, ends, rows, _shifted(ends) <= ends)
-        starts = _shifted(ends)
+        self._ends, starts = ends, _shifted(ends)
         tile_ends = _native.cumulative("sum", (ends - starts + self.size - 1) // self.size, 0)
         # What a row's number gains in the tiles.
         self._shifts = _shifted(tile_ends) * self.size - starts
         self._rows = _native.iota((rows,), device)
         # Tiles that are left over join the last group, past its end.
-        found = _native.searchsorted(tile_ends, _native.iota((count,), device), True)
+        found = passed(E.clip(tile_ends, 0, count), count)
         self.groups = E.minimum(found, groups - 1)
         sources = _native.iota((count, self.size), device) - self._shifts[self.groups, None]
         self._used = sources < ends[self.groups, None]
@@ -47,7 +46,7 @@ class _Tiles:
 
     def undone(self, tiles: Tensor) -> Tensor:
         """The reverse of `of`. Rows past the last group are zeros."""
-        groups = _native.searchsorted(self._ends[:-1], self._rows, True)
+        groups = passed(self._ends[:-1], len(self._rows))
         used = self._rows < self._ends[-1]
         places = E.where(used, self._rows + self._shifts[groups], 0)
         return E.where(used[:, None], _native.embedding(tiles.flatten(0, 1), places), 0)
@@ -57,14 +56,29 @@ def _shifted(ends: Tensor) -> Tensor:
     return concat([zeros(1, dtype=ends.dtype, device=ends.device), ends[:-1]])
 
 
+def _ends(offs: Tensor, like: Tensor) -> Tensor:
+    ends = integers(_OP, "offs", offs)
+    rule = f"offs must not fall, and must be from 0 to the {len(like)} that they divide"
+    return within(_OP, rule, ends, len(like), _shifted(ends) <= ends).to(like.device)
+
+
 def _rows_by_matrices(a: Tensor, b: Tensor, offs: Tensor, bias: Tensor | None) -> Tensor:
-    tiles = _Tiles(offs, len(a))
-    y = tiles.of(a) @ b[tiles.groups]
-    return tiles.undone(y if bias is None else y + bias[tiles.groups])
+    ends = _ends(offs, a)
+    if suits_kernel(a, b):
+        y = by_kernel(a, b, ends)
+    else:
+        tiles = _Tiles(ends, len(a))
+        y = tiles.undone(tiles.of(a) @ b[tiles.groups])
+    if bias is None:
+        return y
+    return y + _native.embedding(_native.pad(bias[:, 0], (0, 0), (1, 0), 0), passed(ends, len(a)))
 
 
 def _inner_groups(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
-    tiles = _Tiles(offs, len(b))
+    ends = _ends(offs, b)
+    if suits_kernel(a.mT, b):
+        return by_kernel(a.mT, b, ends)
+    tiles = _Tiles(ends, len(b))
     parts = widen(tiles.of(a.mT).mT @ tiles.of(b))
     empty = zeros((len(offs), *parts.shape[1:]), dtype=parts.dtype, device=parts.device)
     return _native.scatter("add", empty, tiles.groups[:, None, None], parts, 0).astype(a.dtype)
@@ -103,8 +117,9 @@ def grouped_mm(
     | (M, K) | (K, N) | K | (G, M, N) |
     | (G, M, K) | (G, K, N) | nothing, and is None | (G, M, N) |
 
-    The offsets stay on the device, so new ones need no new trace. It takes about twice the
-    arithmetic of the products themselves, and memory for two more copies of the G matrices.
+    The offsets stay on the device, so new ones need no new trace. A GPU of compute capability 8.0
+    or later multiplies 16-bit floats in place, if the sizes that `offs` does not divide are
+    multiples of 8. Other cases take up to twice the arithmetic, and two copies of the G matrices.
 
     Args:
         mat_a: The left operands.
