@@ -11,7 +11,7 @@ from ..._array._manipulation import concat
 from ..._docs import shared_docs
 from ..._native import Tensor
 from ...linalg._norms import vector_norm
-from ._counts import integers, within
+from ._counts import integers, passed, within
 
 bag_docs = shared_docs("""
     Args:
@@ -121,8 +121,7 @@ def bag_numbers(offsets: Tensor, size: int, include_last_offset: bool) -> tuple[
     before = concat([starts[:1] * 0, starts[:-1]])
     limits = E.where(_native.iota(starts.shape, starts.device) == 0, 0, size)
     starts = within(op, what, starts, size, (before <= starts) & (starts <= limits))
-    bags = _native.searchsorted(starts, _native.iota((size,), starts.device), True) - 1
-    return E.maximum(bags, 0), count
+    return passed(starts[1:], size), count
 
 
 @bag_docs
@@ -205,6 +204,11 @@ def embedding_bag(
         result = rows.reshape(*input.shape, weight.shape[1]).sum(axis=1)
     else:
         result = (_maxima if mode == "max" else _sums)(count + 1, bags, rows)[:count]
-    if mode == "mean":
+    if mode == "mean" and padding is not None:
         result = result / E.maximum(_sums(count + 1, bags, each)[:count], 1)
+    elif mode == "mean" and offsets is not None:
+        edges = _native.pad(offsets.astype(int64), (0,), (1,), input.size)[: count + 1, None]
+        result = result / E.maximum(edges[1:] - edges[:-1], 1)
+    elif mode == "mean":
+        result = result / max(input.shape[1], 1)
     return result.astype(weight.dtype)
