@@ -259,6 +259,7 @@ def test_layer(layer, arguments, device):
         close(grad, parameter.grad)
     for name, value in ours.state_dict().items():
         close(value, theirs.state_dict()[name])
+    theirs.load_state_dict({k: torch.tensor(x.numpy()) for k, x in ours.state_dict().items()})
     if "Multihead" in layer:
         # Only here is one tensor given three times, which takes the packed projection.
         close(ours(*our_inputs)[0], theirs(*their_inputs)[0])
@@ -302,3 +303,34 @@ def test_initial_distributions(call):
     np.testing.assert_allclose(
         np.quantile(ours, quantiles), np.quantile(theirs, quantiles), atol=0.06 * theirs.std()
     )
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (
+            "Sequential(Conv3d(2, 4, 2), InstanceNorm3d(4, affine=True), AvgPool3d(2))",
+            (1, 2, 4, 4, 4),
+        ),
+        ("Sequential(ConvTranspose3d(2, 3, 2), BatchNorm3d(3).eval())", (2, 2, 2, 2, 2)),
+        ("TransformerEncoder(TransformerEncoderLayer(8, 2, 8, 0.0, 'gelu'), 2)", (3, 2, 8)),
+        ("GRUCell(4, 8)", (3, 4)),
+    ],
+)
+def test_jit_vmap_and_autocast_give_the_plain_gradients(layer, shape, device, rng):
+    ft.random.seed(0)
+    model = eval(layer, vars(ft.nn).copy()).to(device)
+    xs = ft.asarray(rng.normal(size=(2, *shape)), dtype=ft.float32, device=device)
+
+    def slopes(x):
+        grads = ft.grad(lambda m: ft.sin(m(x).astype(ft.float32) + 1).sum())(model)
+        return ft.concat([g.flatten() for g in grads.parameters()])
+
+    def error(found):
+        assert found.dtype == ft.float32
+        return ft.linalg.vector_norm(found - plain) / ft.linalg.vector_norm(plain)
+
+    plain = slopes(xs[1])
+    assert error(ft.jit(ft.vmap(slopes))(xs)[1]) < 1e-5
+    with ft.autocast(device, ft.bfloat16):
+        assert 1e-5 < error(ft.jit(slopes)(xs[1])) < 0.05
