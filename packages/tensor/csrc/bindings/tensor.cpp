@@ -177,6 +177,14 @@ void bind_types(nb::module_& module) {
       .def_prop_ro(
           "_is_weight", [](const Tensor& t) { return read(t), t.is_weight; },
           "Whether a model or an optimiser owns it, so that it cannot be a gradient.")
+      .def_ro("_birth", &Tensor::birth,
+              "Handles are numbered as they are made. The library's own state has zero.")
+      .def_prop_ro(
+          "_is_another_threads",
+          [](const Tensor& t) {
+            return t.maker != PyThread_get_thread_ident() && !t.value.node()->abstract;
+          },
+          "Whether another thread made it, other than from values that are being traced.")
       .def_prop_ro("_has_unread_write",
                    [](const Tensor& t) { return t.lineage.has_unread_write(); })
       .def(

@@ -158,6 +158,9 @@ void bind_transforms(nb::module_& module) {
   module.def("in_session", &in_session,
              nb::sig("def in_session(function: Callable[[Session], _T], /) -> _T"));
   module.def(
+      "next_birth", [] { return Tensor(Array()).birth; },
+      "A number above the `_birth` of all tensors so far, and below that of later ones.");
+  module.def(
       "is_tracing", [] { return Scope::innermost() != nullptr; },
       "Whether this thread is inside any transform.");
   module.def("is_replayed", &is_replayed,

@@ -243,6 +243,31 @@ def test_a_tensor_that_another_thread_makes_during_a_trace_is_an_input(pool):
     assert [step().item() for _ in range(3)] == [4, 6, 8]
 
 
+@pytest.mark.parametrize(
+    ("read", "place", "is_new"),
+    [
+        *((x, x, is_new) for x in ("w", "own['w']", "row[0]", "model.w") for is_new in (0, 1)),
+        ("sum(own.values())", "own['w']", True),
+        ("sum(row)", "row[0]", True),
+    ],
+)
+def test_another_thread_may_replace_a_tensor_during_a_trace(pool, read, place, is_new):
+    inside, done, model = threading.Event(), threading.Event(), nn.Module()
+    model.w, ready = ft.ones(()), ft.full((), 2.0)
+    scope = {"w": ft.ones(()), "own": {"w": ft.ones(())}, "row": [ft.ones(())], "model": model}
+    scope |= {"__name__": "script", "pause": lambda: (inside.set(), done.wait())}
+    exec(f"def f():\n {read}\n pause()\n return {read} * 1", scope)
+    exec(f"def put(x):\n global w\n {place} = x", scope)
+    pool.submit(
+        lambda: (inside.wait(), scope["put"](ft.full((), 2.0) if is_new else ready), done.set())
+    )
+    f = ft.jit(scope["f"])
+    assert (f(), eval(place, scope)) == (2, 2)
+    for value in (3.0, 4.0):
+        scope["put"](ft.asarray(value))
+        assert (f(), eval(place, scope)) == (value, value)
+
+
 def test_a_trace_may_wait_for_a_call_that_writes_to_other_objects(pool):
     own, inside, done = {"w": ft.zeros(())}, threading.Event(), threading.Event()
     count = ft.jit(lambda: own.update(w=own["w"] + 1))

@@ -130,6 +130,18 @@ class Tensor(TensorMethods):
         """
 
     @property
+    def _birth(self) -> int:
+        """
+        Handles are numbered as they are made. The library's own state has zero.
+        """
+
+    @property
+    def _is_another_threads(self) -> bool:
+        """
+        Whether another thread made it, other than from values that are being traced.
+        """
+
+    @property
     def _has_unread_write(self) -> bool: ...
 
     def _assign(self, arg: Tensor, /) -> None:
@@ -482,6 +494,11 @@ class Session:
         """The tensors from before the session that were assigned in it."""
 
 def in_session(function: Callable[[Session], _T], /) -> _T: ...
+
+def next_birth() -> int:
+    """
+    A number above the `_birth` of all tensors so far, and below that of later ones.
+    """
 
 def is_tracing() -> bool:
     """Whether this thread is inside any transform."""

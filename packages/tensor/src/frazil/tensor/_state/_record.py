@@ -105,14 +105,14 @@ class Write(NamedTuple):
     @property
     def is_void(self) -> bool:
         """Whether it sets an attribute to the value that it had."""
-        return _is_same(self.old, self.new)
+        return is_same(self.old, self.new)
 
     @property
     def was_read(self) -> bool:
         return self.node.is_whole or (self.how, self.key) in self.node.edges
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def is_same(old: Any, new: Any) -> bool:
     if old is new or type(old) is not type(new):
         return old is new
     return repr(old) == repr(new) if type(old) in ATOMS else type(old) is MethodType and old == new
@@ -125,7 +125,7 @@ def _dict_writes(node: Node, stores: set[str]) -> Iterator[Write]:
     old, new = node.entries, dict(node.kind.items(node.value))
     if node.is_whole:
         kept = [key for key in old if key in new]
-        if not all(map(_is_same, kept, new)):
+        if not all(map(is_same, kept, new)):
             yield Write(node, "items", MISSING, node.items, items_of(node.value, node.kind))
             return
         keys: Any = old | new
@@ -139,7 +139,7 @@ def _dict_writes(node: Node, stores: set[str]) -> Iterator[Write]:
     for key in keys:
         before, after = old.get(key, MISSING), new.get(key, MISSING)
         is_blind = key in (node.assigned or ()) and ("item", key) not in node.edges
-        if is_blind or not _is_same(before, after):
+        if is_blind or not is_same(before, after):
             yield Write(node, "item", key, before, after)
 
 
@@ -166,14 +166,14 @@ def writes_to(node: Node, stores: set[str]) -> Iterator[Write]:
         old, new = node.items, items_of(node.value, node.kind)
         if not node.is_whole and node.uses & APPENDS and (added := _added(node, new)):
             yield Write(node, "extend", MISSING, old, added)
-        elif node.is_whole and (len(old) != len(new) or not all(map(_is_same, old, new))):
+        elif node.is_whole and (len(old) != len(new) or not all(map(is_same, old, new))):
             yield Write(node, "items", MISSING, old, new)
     for (step, name), child in node.edges.items():
         is_set = node.kind is object or "setattr" in stores
         stored_as = node.label if node.kind is CellType else name
         if step == "attribute" and node.is_settable and (is_set or stored_as in stores):
             now = fetch_attribute(node.value, name)
-            if not _is_same(child.value, now):
+            if not is_same(child.value, now):
                 yield Write(node, "attribute", name, child.value, now)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CodeType
 from typing import Any
 
-from .._native import Tensor
+from .._native import Tensor, next_birth
 from . import _hooks
 from ._appends import Appends
 from ._bytecode import Code, analyse
@@ -21,6 +21,7 @@ from ._objects import (
     own_dict,
     slots_of,
 )
+from ._races import is_another_threads, is_as_met
 from ._reach import Reach, class_attribute, held_by_cache
 from ._record import Node, Write, has_contents, is_foreign, writes_to
 from ._sources import SWITCHES, is_stream
@@ -41,7 +42,8 @@ class Watch(Reach):
     def __init__(self, is_jit: bool = False, is_exact: bool = True) -> None:
         super().__init__(is_jit, is_exact)
         self.is_reusable = True
-        self.volatile = ""  # A file that may change unseen, which is why it is not reusable.
+        self.volatile = ""  # What may change unseen, which is why it is not reusable.
+        self._since = next_birth()
         self.given: list[Node] = []
         self._files: dict[tuple[str, bool], File] = {}
         self.kept: dict[Hashable, Any] = {}  # These last until the end, where `close` may refuse.
@@ -76,7 +78,23 @@ class Watch(Reach):
     def writes(self) -> list[Write]:
         used = (node for node in self.nodes.values() if node.edges or node.kind in MUTABLE)
         found = (write for node in used for write in writes_to(node, self.stores))
-        return list(_hooks.untraced(list, found))
+        return list(_hooks.untraced(list, filter(self._is_own, found)))
+
+    def check_inputs(self, inputs: Iterable[Tensor]) -> None:
+        """Comes after the writes are undone. An input that was never met is taken to be fixed, but
+        another thread may have put it in the place of one that was."""
+        if any(x._birth and id(x) not in self.nodes for x in inputs):
+            for node in self.nodes.values():
+                if not is_as_met(node):
+                    self._note_race(node.label or "a global")
+
+    def _is_own(self, write: Write) -> bool:
+        if is_others := is_another_threads(write, self._since):
+            self._note_race(write.label)
+        return not is_others
+
+    def _note_race(self, label: str) -> None:
+        self.is_reusable, self.volatile = False, f"{label}, which another thread sets,"
 
     def _start(self, function: Any, given: Sequence[Any]) -> None:
         self.given = [self._meet(value, "an argument") for value in given]

@@ -60,6 +60,7 @@ class Trace(_native.Pattern):
 
         operands: list[Tensor] = []
         self.compiled = _native.Compiled(trace, operands, disabled)
+        watch.check_inputs(operands)
         steps = Steps(watch, operands)
         wanted = [steps.registers[id(x)] for x in operands]
         wanted += self._effects.wanted(steps, len(wanted))

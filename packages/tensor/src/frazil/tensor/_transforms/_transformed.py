@@ -45,4 +45,4 @@ def require_function(op: str, function: Any) -> None:
 def named_after(function: Callable[..., Any], op: str) -> Callable[[_F], _F]:
     """`functools.wraps`, without copying the attributes of a function that is a module."""
     require_function(op, function)
-    return lambda wrapper: cast(_F, update_wrapper(Transformed(wrapper), function, updated=()))
+    return lambda wrapper: cast(Any, update_wrapper(Transformed(wrapper), function, updated=()))
