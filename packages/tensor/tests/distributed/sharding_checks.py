@@ -208,6 +208,10 @@ def a_fully_sharded_model_acts_as_the_whole():
     raises(TypeError, "forward method", dist.fully_shard, nn.ModuleList([nn.Linear(1, 1)]))
     raises(RuntimeError, "fully_shard of", dist.fully_shard, nn.Linear(1, 1 + RANK))
 
+    whole_rule, grads = ft.optim.Adafactor(model.parameters()), ft.tree_map(ft.ones_like, model)
+    for run in (lambda f: f, ft.jit):
+        raises(ValueError, "needs the whole", run(whole_rule.step), model, grads)
+
     scaler, grads = ft.amp.GradScaler(DEVICE, 8.0), ft.grad(lambda m: m(tokens).sum())(model)
     if RANK == LAST:
         grads.table.weight[0] = np.inf

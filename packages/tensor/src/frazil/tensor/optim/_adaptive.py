@@ -142,6 +142,8 @@ class Adafactor(Optimizer):
         d: The largest root mean square of a step's direction, which is at least 1.
     """
 
+    _needs_whole_parameters = True
+
     def __init__(
         self,
         params: Parameters,

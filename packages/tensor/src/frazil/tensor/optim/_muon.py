@@ -55,6 +55,8 @@ class Muon(Optimizer):
             out of range.
     """
 
+    _needs_whole_parameters = True
+
     def __init__(
         self,
         params: Parameters,

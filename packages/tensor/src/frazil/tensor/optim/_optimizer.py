@@ -10,7 +10,7 @@ from .._array._creation import full_like, zeros
 from .._array._dtypes import float64, int64, isdtype, widen
 from .._array._elementwise import where
 from .._native import DType, Tensor
-from .._state import Stateful, is_trained
+from .._state import Stateful, _shards, is_trained
 from .._transforms import cond
 from ._groups import Option, ParamGroup, as_numbers
 from ._pairing import gradients_by_parameter
@@ -59,6 +59,8 @@ class Optimizer(Stateful):
         >>> weights[0]
         Tensor([0.5, 2.5], dtype=float32)
     """
+
+    _needs_whole_parameters = False  # Its rule is not elementwise.
 
     def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
         if type(self).update is Optimizer.update and type(self).step is Optimizer.step:
@@ -206,6 +208,13 @@ class Optimizer(Stateful):
     def _step(self, model: Any, grads: Any, only_if: Tensor | None) -> None:
         gradients, others = gradients_by_parameter(f"{type(self).__name__}.step", model, grads)
         held = [p for group in self.param_groups for p in group["params"]]
+        if self._needs_whole_parameters:
+            op = f"{type(self).__name__}.step"
+            if _shards.sharding.slices_in(op, model).keys() & map(id, held):
+                raise ValueError(
+                    f"{op}: a parameter is one rank's slice, but this rule needs the whole of it; "
+                    "give sharded parameters to an elementwise optimiser, such as AdamW"
+                )
         _native.exclusively(held, partial(self._commit, gradients, others, only_if))
 
     def _commit(
