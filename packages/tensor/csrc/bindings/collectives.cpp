@@ -24,13 +24,19 @@ class PythonGroup final : public collectives::Group {
  public:
   PythonGroup(int number, int rank, int size) : Group(rank, size), number_(number) {}
 
-  void check_lookups() override {
-    if (link) link->check_lookups();
-  }
-
   void agree(const std::string& intent) override {
     const Locked locked;
     call_python(method("_agree"), intent);
+  }
+
+  bool offer(const std::string& agenda) override {
+    const Locked locked;
+    return nb::cast<bool>(call_python(method("_offer"), agenda));
+  }
+
+  void break_off() override {
+    const Locked locked;
+    call_python(method("_break_off"));
   }
 
   void give_up() override {
@@ -48,15 +54,11 @@ class PythonGroup final : public collectives::Group {
     call_python(method("_give_up"), error);
   }
 
-  void exchange(Exchange exchange, int root, Device device, const View& input,
-                const View& output) override {
-    if (device.type == Device::CUDA) return link->exchange(exchange, root, input, output);
+  void exchange(Exchange exchange, int root, const View& input, const View& output) override {
     const Locked locked;
     call_python(method("_exchange"), kExchangeNames[static_cast<int>(exchange)], root,
                 text(input.dtype), memory_of(input, PyBUF_READ), memory_of(output, PyBUF_WRITE));
   }
-
-  std::unique_ptr<collectives::GpuLink> link;
 
  private:
   nb::object method(const char* name) const {

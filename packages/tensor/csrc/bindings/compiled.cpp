@@ -92,7 +92,7 @@ class Compiled {
                                        tensor_of(cell.handle).lineage.has_unread_write()});
         const Primitive* source = cell.value.node()->primitive.get();
         const bool is_token =
-            source && cell.value.index() == 1 && collectives::group_met_by(*source);
+            source && cell.value.index() == 1 && collectives::appointment_of(*source);
         options.is_step |= !is_token;
         if (options.has(Pass::Donation) && input >= 0 && write.value.index >= 0 &&
             cell.value.spec() == cell.input.spec()) {

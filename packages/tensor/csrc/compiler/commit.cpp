@@ -379,7 +379,7 @@ bool checks_indices(const Operation& operation) {
 
 bool reads_fault(const Operation& operation) {
   if (operation.role() != Primitive::Role::Kernel) return false;
-  return is<FaultFlag>(operation) || collectives::group_met_by(*operation.primitive);
+  return is<FaultFlag>(operation) || collectives::appointment_of(*operation.primitive);
 }
 
 }  // namespace frazil::tensor

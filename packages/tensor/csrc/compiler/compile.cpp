@@ -90,6 +90,7 @@ std::shared_ptr<const Schedule> compile(Flat flat, const PlanOptions& options) {
   }
   flat.prune();
   if (options.has(Pass::Constants)) precompute(flat);
+  start_collectives_early(flat);
   if (options.has(Pass::Epilogues)) fuse_anchors(flat);
   read_before_writes(flat);
   if (options.is_step) meet_after_lookups(flat);

@@ -9,19 +9,21 @@
 namespace frazil::tensor {
 namespace {
 
-using collectives::GroupPtr;
-using Groups = std::vector<GroupPtr>;
+using collectives::Appointment;
 
 // What some kernels do, those in their loops and branches included.
 struct Survey {
-  Groups groups;  // In the order in which they first meet.
+  std::vector<const Appointment*> groups;  // The latest of each, in the order of their first.
   int lookups = 0;
 
   void add(const PrimitivePtr& primitive) {
     if (!primitive || primitive->role() != Primitive::Role::Kernel) return;
     lookups += checks_indices({primitive, {}, {}});
-    const GroupPtr group = collectives::group_met_by(*primitive);
-    if (group && !std::count(groups.begin(), groups.end(), group)) groups.push_back(group);
+    if (const Appointment* own = collectives::appointment_of(*primitive)) {
+      const auto is_alike = [&](const Appointment* other) { return other->group == own->group; };
+      const auto found = std::find_if(groups.begin(), groups.end(), is_alike);
+      (found != groups.end() ? *found : groups.emplace_back()) = own;
+    }
     if (const auto* holder = dynamic_cast<const HoldsSchedules*>(primitive.get())) {
       for (const Schedule* schedule : holder->schedules()) {
         for (const Step& step : schedule->steps) add(step.primitive);
@@ -42,13 +44,15 @@ void meet_after_lookups(Flat& flat) {
     if (survey.lookups > before) end = i + 1;
   }
   if (end == 0) return;
-  for (const GroupPtr& group : survey.groups) {
+  for (const Appointment* latest : survey.groups) {
     const auto meets = [&](const Flat::Operation& op) {
-      return collectives::group_met_by(*op.primitive) == group;
+      const Appointment* appointment = collectives::appointment_of(*op.primitive);
+      return appointment && appointment->group == latest->group;
     };
     if (std::any_of(operations.begin() + end, operations.end(), meets)) continue;
-    const int unused = flat.add_value({{}, DType::Bool, {}});
-    operations.insert(operations.begin() + end++, {collectives::meeting(group), {}, {unused}});
+    const int unused = flat.add_value({{}, DType::Bool, latest->device});
+    operations.insert(operations.begin() + end++,
+                      {collectives::meeting(latest->group, latest->device), {}, {unused}});
   }
 }
 
@@ -59,7 +63,7 @@ void abandon_meetings(const Schedule& schedule, const Step& failed) {
     reached |= &step == &failed;
     if (reached) survey.add(step.primitive);
   }
-  for (const GroupPtr& group : survey.groups) collectives::abandon(*group);
+  for (const Appointment* latest : survey.groups) collectives::abandon(*latest->group);
 }
 
 }  // namespace frazil::tensor

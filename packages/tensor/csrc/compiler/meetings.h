@@ -1,4 +1,4 @@
-// Makes a step all or nothing across the ranks of a job.
+// Places the collectives of a plan, and makes a step all or nothing across the ranks of a job.
 //
 // The ranks meet before each collective. One that fails goes to its next meeting in each group all
 // the same, and says so; the others then fail too, before any has written its state.
@@ -7,6 +7,9 @@
 #include "compiler/flat.h"
 
 namespace frazil::tensor {
+
+// Moves each collective up to where its input is made. See overlap.cpp.
+void start_collectives_early(Flat& flat);
 
 // Adds a meeting after the last lookup, for each group whose last collective comes before that.
 void meet_after_lookups(Flat& flat);

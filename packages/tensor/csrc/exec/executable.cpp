@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "compiler/meetings.h"
+#include "exec/agenda.h"
 #include "exec/stepper.h"
 #include "exec/tail.h"
 #include "kernel/recording.h"
@@ -57,6 +59,7 @@ struct Executable::Segment {
 
   size_t begin, end;
   std::optional<Tail> tail;  // If it is the plan's tail.
+  Agenda agenda;
   std::atomic<bool> recordable;
   Ids inputs, outputs;  // Values that come from outside, and those that outlive it.
   Mask released;        // By input.
@@ -125,9 +128,10 @@ class Executable::Call {
       if (segment->recordable && replay(*segment)) continue;
       if (segment->tail) {
         run_tail(*segment);
-      } else {
-        run_steps(*segment, poll_);
+        continue;
       }
+      with_other_ranks(*segment, [&] { segment->agenda.waive_meetings(); });
+      run_steps(*segment, poll_);
     }
     Views outputs;
     outputs.reserve(schedule_.outputs.size());
@@ -203,12 +207,22 @@ class Executable::Call {
     }
   }
 
-  bool replay(Segment& segment) {
+  // For work ahead of a segment's steps. If it throws, the groups that they would meet hear of it.
+  template <class Work>
+  void with_other_ranks(const Segment& segment, Work work) {
+    collectives::forget_abandoned();
+    try {
+      work();
+    } catch (const std::exception&) {
+      abandon_meetings(schedule_, schedule_.steps[segment.begin]);
+      throw;
+    }
+  }
+
+  // The recording that suits these inputs, or null if the segment cannot have one.
+  std::shared_ptr<const Segment::Variant> variant_for(Segment& segment,
+                                                      const std::vector<const View*>& inputs) {
     const bool is_last = segment.end == schedule_.steps.size();
-    std::vector<const View*> inputs;
-    inputs.reserve(segment.inputs.size());
-    for (int id : segment.inputs) inputs.push_back(&at(id));
-    std::shared_ptr<const Segment::Variant> variant;
     // Recording polls, and a signal handler may take a donation back meanwhile.
     for (bool optimistic = true;; optimistic = false) {
       std::vector<int64_t> layout;
@@ -218,16 +232,40 @@ class Executable::Call {
         owned[i] = segment.released[i] && is_owned(segment.inputs[i], is_last);
         Recorder::describe(*inputs[i], owned[i], layout);
       }
-      if ((variant = segment.find(layout))) break;
+      if (auto variant = segment.find(layout)) return variant;
       try {
         record(segment, owned, layout, optimistic);
       } catch (const NotRecordable&) {
-        return segment.recordable = false;
+        segment.recordable = false;
+        return nullptr;
       }
     }
+  }
 
+  bool replay(Segment& segment) {
+    const bool is_last = segment.end == schedule_.steps.size();
+    std::vector<const View*> inputs;
+    inputs.reserve(segment.inputs.size());
+    for (int id : segment.inputs) inputs.push_back(&at(id));
+    std::shared_ptr<const Segment::Variant> variant;
     std::vector<double> seconds;
-    Views outputs = variant->recording->run(inputs, times_ ? &seconds : nullptr);
+    Views outputs;
+    const auto launch = [&] {
+      outputs = variant->recording->run(inputs, times_ ? &seconds : nullptr);
+    };
+    with_other_ranks(segment, [&] {
+      if (!(variant = variant_for(segment, inputs))) return;
+      if (segment.agenda.empty()) return launch();
+      variant = nullptr;
+      if (!segment.agenda.offer()) return;
+      segment.agenda.replay([&] {
+        // A signal handler may have run at the meeting, too.
+        if (!(variant = variant_for(segment, inputs))) throw NotRecordable();
+        launch();
+      });
+    });
+    if (!variant) return false;
+
     for (size_t i = 0; i < seconds.size(); ++i) {
       (*times_)[segment.begin + i].seconds = seconds[i];
       (*times_)[segment.begin + i].bytes = variant->bytes[i];
@@ -257,6 +295,7 @@ class Executable::Call {
     for (size_t i = segment.begin; i < segment.end; ++i) {
       variant->bytes.push_back(bytes_moved(schedule_, schedule_.steps[i], values));
       stepper.run(schedule_, schedule_.steps[i], values);
+      segment.agenda.after_recording(i, recorder->backend());
       recorder->mark();
     }
     for (int id : segment.outputs) outputs.push_back(values[id]);
@@ -277,10 +316,12 @@ class Executable::Call {
 Executable::Executable(Plan plan) : plan_(std::move(plan)) {
   const Schedule& schedule = plan_.schedule();
   const Tail tail(schedule, [&](const Step& step) { return is_recordable(schedule, step); });
+  AgendaBreaks breaks;
   for (size_t i = 0; i < schedule.steps.size(); ++i) {
     const Step& step = schedule.steps[i];
     const bool recordable = is_recordable(schedule, step);
-    if (i == 0 || i == tail.start || recordable != segments_.back()->recordable ||
+    const bool starts_agenda = breaks.starts_agenda(step) && !recordable;
+    if (i == 0 || i == tail.start || starts_agenda || recordable != segments_.back()->recordable ||
         (recordable && step.device != schedule.steps[i - 1].device)) {
       Segment& segment = *segments_.emplace_back(std::make_unique<Segment>());
       segment.begin = i;
@@ -291,7 +332,10 @@ Executable::Executable(Plan plan) : plan_(std::move(plan)) {
   }
   std::vector<int> seen(schedule.specs.size());
   int number = 0;
-  for (const auto& segment : segments_) segment->find_borders(schedule, seen, ++number);
+  for (const auto& segment : segments_) {
+    segment->find_borders(schedule, seen, ++number);
+    segment->agenda = Agenda(schedule, segment->begin, segment->end, segment->recordable);
+  }
 
   places_.assign(seen.size(), -1);
   const auto give_place = [&](int id) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "ops/ops.h"
 
@@ -50,51 +51,84 @@ std::mutex& turn() {
   return mutex;
 }
 
-void meet(Group& group, const std::string& intent) {
-  group.check_lookups();
+// Returns call(what to say at the meeting).
+template <class Call>
+auto meet(Group& group, std::string intent, bool wait, Call call) {
+  if (group.link) group.link->check_lookups(wait);
+  if (group.withdrawn) intent += ", after leaving " + text(group.withdrawn) + " steps unfinished";
   abandoned.push_back(&group);  // A meeting that throws does so on every rank.
-  group.agree(intent);
+  const auto result = call(intent);
   abandoned.pop_back();
+  return result;
 }
 
-class Meeting final : public Primitive {
+// A kernel that involves other ranks. When it is recorded, its plan has them agree at each replay.
+class Attended : public Primitive {
  public:
-  explicit Meeting(GroupPtr group) : Primitive("meeting", Role::Kernel), group(std::move(group)) {}
+  Attended(const char* name, Appointment appointment)
+      : Primitive(name, Role::Kernel), appointment(std::move(appointment)) {}
 
-  bool replayable() const override { return false; }
-  bool run(Backend& backend, Views&, Views& outputs) const override {
-    backend.allocate(outputs[0]);
+  const Appointment appointment;  // Without a group if nothing is sent.
+
+ protected:
+  // Has the ranks agree, and then calls `exchange`.
+  void attend(Backend& backend, const std::function<void()>& exchange) const {
+    Group& group = *appointment.group;
+    if (&backend != &backend_of(appointment.device)) return exchange();
+    backend.flush();
     const std::lock_guard lock(turn());
-    meet(*group, "the end of a jitted step that looks up indices after its last collective");
-    return true;
+    if (group.agreed == 0) {
+      meet(group, appointment.intent, true, [&](const std::string& intent) {
+        group.agree(intent);
+        return true;
+      });
+      group.agreed = 1;
+    }
+    if (capabilities_of(appointment.device).is_host) {
+      exchange();
+    } else {
+      group.link->timed(exchange);
+    }
+    --group.agreed;
   }
-
-  const GroupPtr group;
 };
 
+class Meeting final : public Attended {
+ public:
+  Meeting(GroupPtr group, Device device)
+      : Attended("meeting",
+                 {std::move(group), device,
+                  "the end of a jitted step that looks up indices after its last collective"}) {}
+
+  bool run(Backend& backend, Views&, Views& outputs) const override {
+    backend.allocate(outputs[0]);
+    attend(backend, [] {});
+    return true;
+  }
+};
+
+Appointment appointment_for(const Collective& collective, const Spec& input) {
+  const auto& [group, exchange, transpose, root, call] = collective;
+  // The ranks of a job have GPUs of different numbers.
+  std::string intent = std::string(name_of(exchange)) + " of " + text(input.dtype) + " " +
+                       text(input.shape) + " on " + capabilities_of(input.device).name;
+  if (exchange == Exchange::Broadcast || exchange == Exchange::Reduce) {
+    intent += " with root " + text(root);
+  }
+  return {sends(exchange) ? group : nullptr, input.device, intent + " for " + call};
+}
+
 // It is not pure (its attributes are incomplete), so the compiler neither merges nor reorders it.
-class CollectivePrimitive final : public Primitive {
+class CollectivePrimitive final : public Attended {
  public:
   CollectivePrimitive(Collective collective, const Spec& input)
-      : Primitive(name_of(collective.exchange), Role::Kernel),
-        collective_(std::move(collective)),
-        device_(input.device) {
-    // The ranks of a job have GPUs of different numbers.
-    intent_ = std::string(name()) + " of " + text(input.dtype) + " " + text(input.shape) + " on " +
-              capabilities_of(device_).name;
-    if (collective_.exchange == Exchange::Broadcast || collective_.exchange == Exchange::Reduce) {
-      intent_ += " with root " + text(collective_.root);
-    }
-    intent_ += " for " + collective_.call;
-  }
-
-  GroupPtr group_met() const { return sends(collective_.exchange) ? collective_.group : nullptr; }
-
-  // The hosts compare their intents at each run.
-  bool replayable() const override { return false; }
+      : Attended(name_of(collective.exchange), appointment_for(collective, input)),
+        collective_(std::move(collective)) {}
 
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    const auto& [group, exchange, transpose, root, call] = collective_;
+    Group* const group = collective_.group.get();
+    const Exchange exchange = collective_.exchange;
+    const int root = collective_.root;
     for (View& output : outputs) backend.allocate(output);
     const View& output = outputs[0];
     if (!sends(exchange)) {
@@ -109,12 +143,15 @@ class CollectivePrimitive final : public Primitive {
     }
     // Whatever can fail comes first: once the ranks have agreed, each must go on.
     const View input = output.size() > 0 ? backend.dense(inputs[0]) : inputs[0];
-    backend.flush();
-    const std::lock_guard lock(turn());
-    meet(*group, intent_);
-    if (output.size() == 0) return true;
-    group->exchange(exchange, root, device_, input, output);
-    if (exchange == Exchange::Reduce && group->rank != root) backend.fill(output, {});
+    attend(backend, [&] {
+      if (output.size() == 0) return;
+      if (capabilities_of(appointment.device).is_host) {
+        group->exchange(exchange, root, input, output);
+      } else {
+        group->link->exchange(backend, exchange, root, input, output);
+      }
+      if (exchange == Exchange::Reduce && group->rank != root) backend.fill(output, {});
+    });
     return true;
   }
 
@@ -131,7 +168,7 @@ class CollectivePrimitive final : public Primitive {
   Arrays vmap(const Batch& batch) const override {
     // The axis of the ranks has to come first.
     const Array x = batch.full(0);
-    const Array token = batch.batched[1] ? eager_token(device_) : batch.inputs[1];
+    const Array token = batch.batched[1] ? eager_token(appointment.device) : batch.inputs[1];
     const Arrays results =
         apply(collective_, drops_axis(collective_.exchange) ? move_axis(x, 0, 1) : x, token);
     return {adds_axis(collective_.exchange) ? move_axis(results[0], 0, 1) : results[0],
@@ -140,8 +177,6 @@ class CollectivePrimitive final : public Primitive {
 
  private:
   Collective collective_;
-  Device device_;
-  std::string intent_;
 };
 
 // Its inputs are the parts and a token.
@@ -215,18 +250,31 @@ Array eager_token(Device device) {
   return {std::move(view), device};
 }
 
-PrimitivePtr meeting(GroupPtr group) { return std::make_shared<Meeting>(std::move(group)); }
+const Appointment* appointment_of(const Primitive& primitive) {
+  if (primitive.role() != Primitive::Role::Kernel) return nullptr;
+  const auto* attended = dynamic_cast<const Attended*>(&primitive);
+  return attended && attended->appointment.group ? &attended->appointment : nullptr;
+}
 
-GroupPtr group_met_by(const Primitive& primitive) {
-  if (const auto* meeting = dynamic_cast<const Meeting*>(&primitive)) return meeting->group;
-  const auto* collective = dynamic_cast<const CollectivePrimitive*>(&primitive);
-  return collective ? collective->group_met() : nullptr;
+PrimitivePtr meeting(GroupPtr group, Device device) {
+  return std::make_shared<Meeting>(std::move(group), device);
+}
+
+bool offer(Group& group, const std::string& agenda, bool wait) {
+  const std::lock_guard lock(turn());
+  return meet(group, agenda, wait, [&](const std::string& said) { return group.offer(said); });
+}
+
+void withdraw(Group& group) {
+  abandoned.push_back(&group);
+  ++group.withdrawn;
 }
 
 void abandon(Group& group) {
   if (std::count(abandoned.begin(), abandoned.end(), &group)) return;
   abandoned.push_back(&group);
   const std::lock_guard lock(turn());
+  if (std::exchange(group.agreed, 0) > 0) return group.break_off();
   group.give_up();
 }
 

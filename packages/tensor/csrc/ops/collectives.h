@@ -13,19 +13,23 @@ class Group {
   Group(int rank, int size) : rank(rank), size(size) {}
   virtual ~Group() = default;
 
-  // Throws if this rank's GPU has met a bad index, for which it may have to wait.
-  virtual void check_lookups() = 0;
   // A meeting: waits for every rank to say what it is about to do, and throws on all unless that is
   // the same.
   virtual void agree(const std::string& intent) = 0;
+  // A meeting about several collectives. False on all ranks unless all offer the same; those that
+  // came to agree on a single one then wait for another meeting.
+  virtual bool offer(const std::string& agenda) = 0;
   // Goes to the next meeting with the exception that is being handled, so that the others throw.
   virtual void give_up() = 0;
-  // For dense views that are not empty. Sums see only 32-bit and 64-bit numbers, or on a GPU also
-  // 16-bit floats. Reduce need not write the output of a rank other than the root.
-  virtual void exchange(Exchange exchange, int root, Device device, const View& input,
-                        const View& output) = 0;
+  // This rank has failed amid exchanges that it had agreed to, so it can make no more.
+  virtual void break_off() = 0;
+  // As GpuLink::exchange, in the host's memory. Sums see only 32-bit and 64-bit numbers.
+  virtual void exchange(Exchange exchange, int root, const View& input, const View& output) = 0;
 
   const int rank, size;
+  std::unique_ptr<GpuLink> link;  // Null in a job without GPUs.
+  int64_t agreed = 0;             // How many of the next collectives need no meeting.
+  int64_t withdrawn = 0;          // How many accepted offers it has not carried out.
 };
 using GroupPtr = std::shared_ptr<Group>;
 
@@ -50,10 +54,22 @@ Arrays apply_joined(const Collective& collective, double scale, Arrays parts, co
 // depends on it is not left lazy, so all ranks run their collectives in the order of the program.
 Array eager_token(Device device);
 
+// What the ranks of a group must agree on before a kernel runs.
+struct Appointment {
+  GroupPtr group;
+  Device device;
+  std::string intent;
+};
+// Null for a kernel that does not involve other ranks.
+const Appointment* appointment_of(const Primitive& primitive);
 // A kernel that only has the group meet. It takes nothing, and gives a token.
-PrimitivePtr meeting(GroupPtr group);
-// The group that a kernel has meet, or null.
-GroupPtr group_met_by(const Primitive& primitive);
+PrimitivePtr meeting(GroupPtr group, Device device);
+
+// Group::offer, after a check for a bad index that may `wait` for the GPU.
+bool offer(Group& group, const std::string& agenda, bool wait);
+// For a handler of an exception that keeps this rank from starting on an accepted offer. Later
+// meetings fail unless all ranks of the group have withdrawn too.
+void withdraw(Group& group);
 
 // Has the group give up, unless it knows already of the exception that is being handled.
 void abandon(Group& group);

@@ -98,6 +98,23 @@ TEST_CASE("two branches do not wait for each other") {
   CHECK(follows == std::vector<std::vector<int>>{{}, {0}, {0}, {2, 1}});
 }
 
+TEST_CASE("a launch does not wait for a slow one, to take over its memory") {
+  const Uses uses = {{{0, true}}, {{0, false}, {1, true}}, {{2, true}}, {{1, false}, {2, false}}};
+  const std::vector<int64_t> sizes(3, 4 << 20);
+  CHECK(dependencies(plan_arena(sizes, uses), uses, 8)[2] == std::vector{1});
+  CHECK(dependencies(plan_arena(sizes, prolonged(uses, {1}, 8)), uses, 8)[2].empty());
+}
+
+TEST_CASE("what a slow launch fetches is freed once it has been used") {
+  Uses uses;
+  std::vector<int> slow;
+  for (int i = 0; i < 20; ++i) {
+    slow.push_back(uses.size());
+    uses.insert(uses.end(), {{{i, true}}, {{i, false}}});
+  }
+  CHECK(plan_arena(std::vector<int64_t>(20, 4 << 20), prolonged(uses, slow, 64)).bytes == 4 << 20);
+}
+
 TEST_CASE("a chain of any length needs a few buffers") {
   constexpr int kLaunches = 100'000;
   constexpr int64_t kSize = 4 << 20;

@@ -197,6 +197,8 @@ def buckets():
         close(got["c"], 2 * x.mean(0))
         assert got["n"].item() == RANK
     del world._agree
+    large = mine(np.full((N, 2), 40960), ft.float16)
+    close(dist.average_gradients([large])[0], large, 1e-3)
     swapped = [mine(x)[:2], mine(x)[2:]][:: -1 if RANK else 1]
     for run in (lambda f: f, ft.jit):
         raises(RuntimeError, "average_gradients", run(dist.average_gradients), swapped)

@@ -7,13 +7,15 @@ import sys
 
 import collective_checks
 import failure_checks
+import plan_checks
 import sharding_checks
 from this_rank import RANK
 
 from frazil.tensor import distributed as dist
 
+CHECKS = vars(collective_checks) | vars(failure_checks) | vars(plan_checks) | vars(sharding_checks)
 for name in sys.argv[2:]:
-    (vars(collective_checks) | vars(failure_checks) | vars(sharding_checks))[name]()
+    CHECKS[name]()
     dist.barrier()
     if RANK == 0:
         print(f"passed {name}", flush=True)

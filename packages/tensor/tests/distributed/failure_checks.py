@@ -34,6 +34,10 @@ def assert_a_bad_label_stops_all(model, gradient, runs):
     def values():
         return np.concatenate([np.asarray(p).ravel() for p in model.parameters()])
 
+    def finish(stepper, *arguments):
+        stepper(*arguments)
+        ft.synchronize(DEVICE)
+
     good = ft.asarray([0, 1, 2, 0], device=DEVICE)
     bad = ft.asarray([0, 1, 7 if RANK == LAST else 2, 0], device=DEVICE)
     for run in runs:
@@ -44,7 +48,7 @@ def assert_a_bad_label_stops_all(model, gradient, runs):
             stepper(good, good)
             before = values()
             assert (before != start).any()
-            raises(IndexError, "index 7 is out of range", stepper, *arguments)
+            raises(IndexError, "index 7 is out of range", finish, stepper, *arguments)
             close(values(), before, 0)
 
 
@@ -125,11 +129,31 @@ def stalls():
 
 
 def stalls_after_the_meeting():
-    """The others have gone on to the exchange, on the host or on their GPUs."""
-    world = _group.joined[0]
+    """The others have gone on to the exchange, on the host or in their GPUs' graphs."""
+    world, x = _group.joined[0], mine(everyones(2))
+    step = ft.jit(lambda x: dist.all_reduce(ft.sin(dist.all_reduce(x))))
 
-    def agree_and_stall(intent):
-        dist.Group._agree(world, intent)
+    def meet_and_stall(intent):
+        dist.Group._meet(world, intent)
         time.sleep(600)
 
-    last_rank(lambda: setattr(world, "_agree", agree_and_stall))
+    for i in range(4):
+        if (i, RANK) == (3, LAST):
+            world._meet = meet_and_stall
+        step(x).sum().item()
+
+
+def fails_amid_agreed_exchanges():
+    """It catches the error, but must not pair its next exchange with one that it has missed."""
+    world, x = _group.joined[0], mine(everyones(2))
+    step = ft.jit(lambda x: dist.all_reduce(ft.sin(dist.all_reduce(x))))
+
+    def exchange_and_fail(*arguments):
+        dist.Group._exchange(world, *arguments)
+        del world._exchange
+        raise MemoryError
+
+    if RANK == LAST:
+        world._exchange = exchange_and_fail
+        raises(MemoryError, "", step, x)
+    step(x)

@@ -221,7 +221,8 @@ def a_fully_sharded_model_acts_as_the_whole():
 
 def memory_of_a_rank_falls():
     """It must come first in its job, since the CPU's peak cannot be reset."""
-    layers, width = 16, 256
+    # A GPU does not reuse the first few MiB of small buffers.
+    layers, width = 16, 256 if DEVICE.type == "cpu" else 640
     weights = layers * width * (width + 1) * 4
 
     def measure(shard):

@@ -1,4 +1,4 @@
-// Runs collectives between GPUs with NCCL, on the current stream.
+// Runs collectives between GPUs with NCCL, as launches that can be recorded like any other.
 #include "cuda/libraries/nccl.h"
 
 #include <cuda.h>
@@ -14,6 +14,7 @@
 
 #include "cuda/api.h"
 #include "cuda/runtime/dispatcher.h"
+#include "cuda/runtime/transfer.h"
 #include "frazil/cuda/check.h"
 #include "frazil/cuda/library.h"
 
@@ -71,14 +72,18 @@ class Watchdog {
 
   // Times a call, and the work that it puts on a stream.
   template <class Call>
-  ncclResult_t on_stream(int number, cudaStream_t stream, Call call) {
+  void on_stream(int number, cudaStream_t stream, Call call) {
     const uint32_t count = ++started_[number];
-    const ncclResult_t result = call();
+    try {
+      call();
+    } catch (...) {
+      --started_[number];
+      throw;
+    }
     const auto address = reinterpret_cast<CUdeviceptr>(&finished_->of[number]);
     if (FRAZIL_CUDA_FUNCTION(driver, cuStreamWriteValue32)(stream, address, count, 0)) {
       throw std::runtime_error("CUDA failed to mark the end of a collective");
     }
-    return result;
   }
 
   // It asks this communicator for errors. Once null is given, the last one is not touched again.
@@ -127,10 +132,76 @@ class Watchdog {
   ncclComm_t communicator_ = nullptr;
 };
 
+// Its words are the addresses of the input and the output.
+class NcclCall final : public cuda::Transfer {
+ public:
+  NcclCall(ncclComm_t communicator, Exchange exchange, int root, const View& input,
+           const View& output)
+      : communicator_(communicator),
+        exchange_(exchange),
+        root_(root),
+        dtype_(input.dtype),
+        bytes_(input.size() * size_of(input.dtype)),
+        sums_(output.size() * (is_kind(input.dtype, kComplex) ? 2 : 1)) {}
+
+  void run(const cuda::Words& words, const cuda::Grid&, void*, cudaStream_t stream) override {
+    check(enqueue(reinterpret_cast<void*>(words[0]), reinterpret_cast<void*>(words[1]), stream),
+          kExchangeNames[static_cast<int>(exchange_)]);
+  }
+
+ private:
+  ncclResult_t enqueue(const void* from, void* to, cudaStream_t stream) const {
+    switch (exchange_) {
+      case Exchange::AllReduce:
+        return NCCL(ncclAllReduce)(from, to, sums_, summand_type(dtype_), ncclSum, communicator_,
+                                   stream);
+      case Exchange::ReduceScatter:
+        return NCCL(ncclReduceScatter)(from, to, sums_, summand_type(dtype_), ncclSum,
+                                       communicator_, stream);
+      case Exchange::Reduce:
+        return NCCL(ncclReduce)(from, to, sums_, summand_type(dtype_), ncclSum, root_,
+                                communicator_, stream);
+      case Exchange::AllGather:
+        return NCCL(ncclAllGather)(from, to, bytes_, ncclUint8, communicator_, stream);
+      case Exchange::Broadcast:
+        return NCCL(ncclBroadcast)(from, to, bytes_, ncclUint8, root_, communicator_, stream);
+      default:
+        return ncclInvalidUsage;
+    }
+  }
+
+  ncclComm_t communicator_;
+  Exchange exchange_;
+  int root_;
+  DType dtype_;
+  size_t bytes_, sums_;
+};
+
+// A record of a bad index is the index, and then an extent that is zero if there is none.
+constexpr char kCopyFault[] = R"(
+struct Arguments { long long* copy; const volatile long long* record; };
+extern "C" __global__ void copy_fault(const Arguments p) {
+  p.copy[0] = p.record[0];
+  p.copy[1] = p.record[1];
+})";
+
+constexpr char kAdoptFault[] = R"(
+struct Arguments { const long long* copies; volatile long long* record; long long ranks; };
+extern "C" __global__ void adopt_fault(const Arguments p) {
+  for (long long rank = 0; rank < p.ranks; ++rank) {
+    if (p.copies[2 * rank + 1] == 0) continue;
+    p.record[0] = p.copies[2 * rank];
+    p.record[1] = p.copies[2 * rank + 1];
+    return;
+  }
+})";
+
+// Its communicator is never destroyed, since NCCL would wait for the end of every graph that uses
+// it.
 class NcclLink final : public GpuLink {
  public:
-  NcclLink(const ncclUniqueId& id, int rank, int size, int gpu, double timeout) : gpu_(gpu) {
-    cuda::backend(gpu);
+  NcclLink(const ncclUniqueId& id, int rank, int size, int gpu, double timeout)
+      : gpu_(gpu), size_(size), context_(cuda::device_context(gpu)) {
     // NCCL joins whichever GPU is current.
     ::frazil::cuda::check(cudaSetDevice(gpu), "choosing this rank's GPU");
     watchdog_ = Watchdog::start(rank, timeout);
@@ -139,59 +210,60 @@ class NcclLink final : public GpuLink {
     watchdog_->ask(communicator_);
   }
 
-  void check_lookups() override {
-    cuda::DeviceContext& context = cuda::device_context(gpu_);
+  void check_lookups(bool wait) override {
     {
-      const cuda::Queue::Lock lock(context.queue);
-      if (!context.faults.unchecked) return;
+      const cuda::Queue::Lock lock(context_.queue);
+      const auto* record = reinterpret_cast<const volatile int64_t*>(context_.faults.address());
+      if (record[1] == 0 && !(wait && context_.faults.unchecked)) return;
     }
     cuda::backend(gpu_).synchronize();
   }
 
-  void exchange(Exchange exchange, int root, const View& input, const View& output) override {
-    cuda::Runtime& runtime = cuda::runtime(gpu_);
-    runtime.call_library({&input}, {&output}, [&](uintptr_t handle) {
-      const auto stream = reinterpret_cast<cudaStream_t>(handle);
-      const auto call = [&] { return enqueue(exchange, root, input, output, stream); };
-      check(watchdog_->on_stream(runtime.current_stream(), stream, call),
-            kExchangeNames[static_cast<int>(exchange)]);
+  void exchange(Backend& backend, Exchange exchange, int root, const View& input,
+                const View& output) override {
+    cuda::Command command(std::make_shared<NcclCall>(communicator_, exchange, root, input, output));
+    command.add(input, false);
+    command.add(output, true);
+    const cuda::Queue::Lock lock(context_.queue);
+    static_cast<cuda::Dispatcher&>(backend).submit(std::move(command));
+  }
+
+  void share_faults(Backend& backend) override {
+    const View own = backend.empty({2}, DType::Int64), all = backend.empty({size_, 2}, own.dtype);
+    const cuda::Queue::Lock lock(context_.queue);
+    cuda::Command copy(context_.kernels.kernel(kCopyFault, "copy_fault"));
+    copy.add(own, true);
+    copy.words.push_back(context_.faults.address());
+    copy.fault = cuda::FaultUse::Commits;
+    cuda::Command adopt(context_.kernels.kernel(kAdoptFault, "adopt_fault"));
+    adopt.add(all, false);
+    adopt.words.insert(adopt.words.end(), {context_.faults.address(), size_});
+    adopt.fault = cuda::FaultUse::Reports;
+
+    auto& dispatcher = static_cast<cuda::Dispatcher&>(backend);
+    dispatcher.submit(std::move(copy));
+    exchange(backend, Exchange::AllGather, 0, own, all);
+    dispatcher.submit(std::move(adopt));
+  }
+
+  void timed(const std::function<void()>& launch) override {
+    const cuda::ContextScope scope(context_.queue.context());
+    const int stream = context_.queue.current();
+    watchdog_->on_stream(stream, context_.queue.handle(stream), [&] {
+      launch();
+      cuda::backend(gpu_).flush();
     });
   }
 
   void close() override {
     cuda::backend(gpu_).synchronize();
     watchdog_->ask(nullptr);
-    const auto leave = [&] { return NCCL(ncclCommDestroy)(communicator_); };
-    check(watchdog_->on_host(leave), "leaving the other ranks");
   }
 
  private:
-  ncclResult_t enqueue(Exchange exchange, int root, const View& input, const View& output,
-                       cudaStream_t stream) const {
-    const void* from = input.data();
-    void* to = output.data();
-    const size_t bytes = input.size() * size_of(input.dtype);
-    const size_t sums = output.size() * (is_kind(input.dtype, kComplex) ? 2 : 1);
-    switch (exchange) {
-      case Exchange::AllReduce:
-        return NCCL(ncclAllReduce)(from, to, sums, summand_type(input.dtype), ncclSum,
-                                   communicator_, stream);
-      case Exchange::ReduceScatter:
-        return NCCL(ncclReduceScatter)(from, to, sums, summand_type(input.dtype), ncclSum,
-                                       communicator_, stream);
-      case Exchange::Reduce:
-        return NCCL(ncclReduce)(from, to, sums, summand_type(input.dtype), ncclSum, root,
-                                communicator_, stream);
-      case Exchange::AllGather:
-        return NCCL(ncclAllGather)(from, to, bytes, ncclUint8, communicator_, stream);
-      case Exchange::Broadcast:
-        return NCCL(ncclBroadcast)(from, to, bytes, ncclUint8, root, communicator_, stream);
-      default:
-        return ncclInvalidUsage;
-    }
-  }
-
   int gpu_;
+  int64_t size_;
+  cuda::DeviceContext& context_;
   ncclComm_t communicator_ = nullptr;
   std::shared_ptr<Watchdog> watchdog_;
 };

@@ -117,6 +117,22 @@ ArenaPlan plan_arena(std::vector<int64_t> sizes, const Uses& uses) {
   return plan;
 }
 
+Uses prolonged(const Uses& uses, const std::vector<int>& slow, int reach) {
+  Uses result = uses;
+  for (size_t k = 0; k < slow.size(); ++k) {
+    const std::vector<Use>& own = uses[slow[k]];
+    const auto reads_result = [&](Use use) {
+      const auto makes_it = [&](Use made) { return made.writes && made.buffer == use.buffer; };
+      return !use.writes && std::any_of(own.begin(), own.end(), makes_it);
+    };
+    const int end = std::min<int>(slow[k] + reach, k + 2 < slow.size() ? slow[k + 2] : uses.size());
+    int next = slow[k] + 1;
+    while (next < end && std::none_of(uses[next].begin(), uses[next].end(), reads_result)) ++next;
+    result[next - 1].insert(result[next - 1].end(), own.begin(), own.end());
+  }
+  return result;
+}
+
 std::vector<std::vector<int>> dependencies(const ArenaPlan& plan, const Uses& uses, int reach) {
   struct History {
     int writer = -1;

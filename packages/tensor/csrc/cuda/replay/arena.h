@@ -30,6 +30,11 @@ constexpr int64_t aligned_in_arena(int64_t bytes) {
 // size kOutside, and those that nothing uses, get that offset.
 ArenaPlan plan_arena(std::vector<int64_t> sizes, const Uses& uses);
 
+// For plan_arena: keeps the buffers of each slow launch, as one that took over their memory would
+// have to wait for it. They are kept until its result is used, or two more slow launches or `reach`
+// of any kind have begun.
+Uses prolonged(const Uses& uses, const std::vector<int>& slow, int reach);
+
 // For each launch, the earlier ones that it must follow, less those that this implies. A launch
 // also follows all that are `reach` or more before it, so 1 gives a chain.
 constexpr int kMaxReach = 64;

@@ -1,7 +1,11 @@
 // Builds a CUDA graph by stream capture, giving each launch only the dependencies that it needs.
 #include "cuda/replay/capture.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
 
 namespace frazil::tensor::cuda {
 namespace {
@@ -46,6 +50,16 @@ void tidy(Nodes& nodes) {
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 }
 
+void dump(cudaGraph_t graph) {
+  static std::atomic<int> count{0};
+  const char* folder = std::getenv("FRAZIL_DUMP_GRAPHS");
+  if (!folder || !*folder) return;
+  const std::string path =
+      std::string(folder) + "/" + std::to_string(getpid()) + "-" + std::to_string(count++) + ".dot";
+  check(cudaGraphDebugDotPrint(graph, path.c_str(), cudaGraphDebugDotFlagsVerbose),
+        "writing a CUDA graph to the folder FRAZIL_DUMP_GRAPHS");
+}
+
 }  // namespace
 
 Graph capture(DeviceContext& context, const Tape& tape, size_t begin, size_t end,
@@ -83,6 +97,7 @@ Graph capture(DeviceContext& context, const Tape& tape, size_t begin, size_t end
   whole &= cudaStreamEndCapture(stream, &graph) == cudaSuccess;
   const auto owner =
       graph ? Handle<cudaGraph_t, destroy_graph>(graph) : Handle<cudaGraph_t, destroy_graph>();
+  if (whole) dump(graph);
   cudaGraphExec_t executable;
   if (whole && cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess) return Graph(executable);
   cudaGetLastError();

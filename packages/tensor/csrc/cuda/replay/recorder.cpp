@@ -8,6 +8,7 @@
 #include "cuda/libraries/autotune.h"
 #include "cuda/replay/tape.h"
 #include "cuda/runtime/gpu.h"
+#include "cuda/runtime/transfer.h"
 #include "cuda/runtime/utility_kernels.h"
 
 namespace frazil::tensor::cuda {
@@ -149,6 +150,7 @@ class TapeRecorder final : public Dispatcher, public Recorder {
     tape_.commits |= command.fault == FaultUse::Commits;
     // Lookups may overlap each other, but not the launch that asks what they have found.
     if (command.fault != FaultUse::None) use(fault_token_, command.fault == FaultUse::Commits);
+    if (is_transfer(command)) use(transfer_token_, true);
     if (command.routine->shares_library_state() ||
         (command.routine->is_library() && libraries_must_not_overlap(context.platform))) {
       use(library_token_, true);
@@ -252,7 +254,7 @@ class TapeRecorder final : public Dispatcher, public Recorder {
   Tape tape_;
   std::set<Buffer*> constants_;
   std::map<int, int> redirected_;  // Temporaries, and the inputs that take their places.
-  std::shared_ptr<Buffer> fault_token_, library_token_;
+  std::shared_ptr<Buffer> fault_token_, library_token_, transfer_token_;
   std::vector<std::shared_ptr<Buffer>> borrowed_;  // A second owner, so that none is written over.
 };
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "cuda/replay/capture.h"
+#include "cuda/runtime/transfer.h"
 #include "cuda/runtime/utility_kernels.h"
 
 namespace frazil::tensor::cuda {
@@ -30,12 +31,17 @@ class Replay final : public Recording {
       if (slot.kind == Tape::Slot::Output) outputs_.push_back(sizes.size());
       sizes.push_back(inside ? slot.end : ArenaPlan::kOutside);
     }
-    arena_ = plan_arena(std::move(sizes), tape_.uses);
+    std::vector<int> transfers;
+    for (size_t i = 0; i < tape_.entries.size(); ++i) {
+      if (is_transfer(tape_.entries[i].command)) transfers.push_back(i);
+    }
+    const int reach = transfers.empty() ? kReach : kMaxReach;
+    arena_ = plan_arena(std::move(sizes), prolonged(tape_.uses, transfers, reach));
     bases_.resize(tape_.slots.size());
     buffers_.resize(tape_.slots.size());
     wants_graph_ = graph && tape_.entries.size() >= kShortestGraph;
     if (wants_graph_) {
-      follows_ = dependencies(arena_, tape_.uses, kReach);
+      follows_ = dependencies(arena_, tape_.uses, reach);
       copier_ = utility_kernel(context, UtilityKernel::Copy);
     }
   }

@@ -47,7 +47,7 @@ def _on_first_rank(op: str, world: Group, work: Callable[[], _T]) -> _T:
             error, message = raised, pickle.dumps(raised)
     length = int.from_bytes(world._gather(len(message).to_bytes(8), op)[0])
     received = broadcast(asarray(np.frombuffer(message.ljust(length), np.uint8)))
-    result: _T = error or pickle.loads(to_numpy(received).tobytes())
+    result: _T | Exception = error or pickle.loads(to_numpy(received).tobytes())
     if isinstance(result, Exception):
         raise result
     return result

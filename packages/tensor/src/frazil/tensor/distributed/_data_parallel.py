@@ -64,6 +64,11 @@ def _used(op: str, grads: list[Tensor], group: Group) -> list[bool]:
     return list(map(any, zip(*group._gather(own, op), strict=True)))
 
 
+def _divided_first(x: Tensor) -> bool:
+    """A narrow sum might overflow. Others are divided later, in the kernels that read them."""
+    return x.dtype.itemsize < 4
+
+
 def _buckets(tensors: list[Tensor], limit: int) -> Iterator[list[Tensor]]:
     """Runs of one dtype and device, in order. A tensor above the limit goes alone."""
     filling: dict[Any, tuple[list[Tensor], int]] = {}
@@ -132,11 +137,17 @@ def average_gradients(
     layout, used = _layout(op, tensors, cuts, group), _used(op, tensors, group)
     # Every message names all that is sent, so that no rank finishes before another differs.
     call = f"{op} of {sum(used)} used parameters {_digest((layout, used, bucket_bytes))}"
-    means = _in_buckets(
-        lambda x: group._collective(call, "all_reduce", "all_reduce", x / group._size),
-        list(compress(tensors, used)),
-        bucket_bytes,
-    )
+    # The backward pass makes the last ones first, and goes on while they are sent.
+    sent = list(compress(tensors, used))[::-1]
+
+    def total(x: Tensor) -> Tensor:
+        terms = x / group._size if _divided_first(x) else x
+        return group._collective(call, "all_reduce", "all_reduce", terms)
+
+    means = {
+        key: x if _divided_first(x) else x / group._size
+        for key, x in _in_buckets(total, sent, bucket_bytes).items()
+    }
     return cast(_T, tree_unflatten(structure, [means.get(id(x), x) for x in leaves]))
 
 

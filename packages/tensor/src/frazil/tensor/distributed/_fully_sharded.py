@@ -104,7 +104,7 @@ def _gathering(base: type[Module], name: str) -> Callable[..., Any]:
 
 
 @cache
-def _gathering_class(base: type[Module]) -> type[Module]:
+def _gathering_class(base: type) -> type[Module]:
     """It keeps the name, for `repr` and error messages."""
     methods = {
         name: _gathering(base, name) for name in ("__call__", "forward") if hasattr(base, name)
@@ -184,7 +184,8 @@ def fully_shard(module: _M, /, *, group: Group | None = None, recompute: bool = 
             x.copy_(broadcast(x, group=group))
     for owner in owners:
         if (owner is module or cuts_by_name(owner)) and not hasattr(owner, "_gathers"):
-            owner.__class__ = _gathering_class(type(owner))
+            base: type = type(owner)
+            owner.__class__ = _gathering_class(base)
     setattr(module, _UNIT, bool(recompute))
     return module
 

@@ -2,8 +2,10 @@
 
 Before any exchange, every rank tells the others what it is about to do: its intent. That one small
 message turns a mismatch, a failure or a rank that has left into an error on all, instead of a hang.
+A compiled plan offers a whole run of collectives at one meeting, which is void unless all ranks do.
 """
 
+import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _native
+from .. import _native, cuda
 from .._native import Device, Tensor
 from .._state._objects import Opaque
 from ._transport import Arrival, Transport
@@ -20,7 +22,7 @@ from ._waiting import Waits
 
 _INTENT_BYTES = 192
 _LINK_BYTES = 128  # Of NCCL's unique id.
-_FAILED = "failed with "
+_FAILED, _OFFER = "failed with ", "an offer of "
 # MPI counts in 32 bits.
 _PIECE_BYTES = 2**30
 
@@ -79,6 +81,8 @@ class Group(Opaque):
         return len(set(self.ranks) & set(other.ranks)) > 1
 
     def _link_gpus(self) -> None:
+        # Each rank captures its graphs when it needs them. Registering their buffers takes all.
+        os.environ["NCCL_GRAPH_REGISTER"] = "0"
         own = bytes(_LINK_BYTES) if self._rank else _native.Ranks.new_link_id()
         link = self._gather(own, "the joining of the GPUs")[0]
         self._native.link_gpus(link, self._member.device.index, self._member.waits.timeout)
@@ -114,16 +118,32 @@ class Group(Opaque):
     def _start_meeting(self, intent: str) -> Arrival:
         return self._transport.start_gather(encoded(intent))
 
-    def _agree(self, intent: str) -> None:
+    def _meet(self, intent: str) -> list[str] | None:
+        """Each rank's intent, or None if all are the same. It raises if a rank has failed."""
         messages = self._gather(encoded(intent), intent)
         if messages.count(messages[0]) == len(messages):
-            return
+            return None
         intents = [message.decode(errors="replace").rstrip() for message in messages]
         for rank, theirs in zip(self.ranks, intents, strict=True):
-            if theirs.startswith(_FAILED):
-                # So that one handler skips a bad batch on all ranks.
-                kind = IndexError if theirs.startswith(f"{_FAILED}IndexError") else RuntimeError
-                raise kind(f"distributed: all ranks give up this step, as rank {rank} {theirs}")
+            if not theirs.startswith(_FAILED):
+                continue
+            # So that one handler skips a bad batch on all ranks.
+            kind = IndexError if theirs.startswith(f"{_FAILED}IndexError") else RuntimeError
+            if kind is IndexError and self._member.device.type == "cuda":
+                with suppress(IndexError):  # This GPU may have the same one on record.
+                    cuda.synchronize(self._member.device)
+            raise kind(f"distributed: all ranks give up this step, as rank {rank} {theirs}")
+        return intents
+
+    def _offer(self, agenda: str) -> bool:
+        return self._meet(_OFFER + agenda) is None
+
+    def _agree(self, intent: str) -> None:
+        # Ranks whose offer is void come again, with its first collective alone.
+        while (intents := self._meet(intent)) and any(x.startswith(_OFFER) for x in intents):
+            pass
+        if not intents:
+            return
         ours = intents[self._rank]
         rank, theirs = next(
             pair for pair in zip(self.ranks, intents, strict=True) if pair[1] != ours
@@ -133,6 +153,9 @@ class Group(Opaque):
             "Every rank must make the same collective calls in the same order, "
             "with equal shapes, dtypes and options"
         )
+
+    def _break_off(self) -> None:
+        self._member.waits.is_broken_off = True
 
     def _give_up(self, error: BaseException) -> None:
         """Goes to the meeting that the error would have this rank miss. The others raise there."""

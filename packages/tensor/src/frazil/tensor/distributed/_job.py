@@ -89,15 +89,15 @@ def _leave(world: Group) -> None:
         return
     try:
         waits.check_usable()
+        for group in joined:
+            group._native.close()
         _wait_for_all_to_leave()
-    except RuntimeError as error:
+    except (RuntimeError, IndexError) as error:
         print(error, file=sys.stderr)
         _abort(world)
     world._member.chains.clear()
     for group in joined:
         group._transport.close()
-    for group in joined:
-        group._native.close()
 
 
 def init(device: DeviceLike = "cpu", *, timeout: float = 1800.0) -> Device:

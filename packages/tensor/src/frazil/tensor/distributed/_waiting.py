@@ -35,6 +35,7 @@ class Waits:
         self.timeout, self._rank, self._process = timeout, rank, os.getpid()
         # A message that was given up on. It may yet be written to, and later ones would be amiss.
         self.unfinished: Arrival | None = None
+        self.is_broken_off = False
         self._blocked: object = None  # Stands for a call that has yet to return.
         threading.Thread(target=self._watch, name="frazil watchdog", daemon=True).start()
 
@@ -47,6 +48,11 @@ class Waits:
             raise RuntimeError("distributed: a forked child is not a rank; call this in its parent")
         if self.unfinished is not None:
             raise RuntimeError("distributed: an earlier wait for the other ranks was given up")
+        if self.is_broken_off:
+            raise RuntimeError(
+                "distributed: this rank failed amid exchanges that the others still wait for, so "
+                "the job cannot go on"
+            )
 
     def until(self, arrival: Arrival, place: str) -> bytes:
         self.unfinished, start = arrival, time.monotonic()
