@@ -65,7 +65,8 @@ def generate(case: Case, model: Any, x: ft.Tensor, y: ft.Tensor) -> Work:
     return step, ()
 
 
-def prepare(case: Case) -> Work:
+def build(case: Case) -> tuple[nn.Module, ft.Tensor, ft.Tensor]:
+    """The model and its batch."""
     model = MODELS[case.model](**case.config)
     # The layers' own initial values are lazy, and so are never computed.
     model.to(case.device)
@@ -73,7 +74,11 @@ def prepare(case: Case) -> Work:
         parameter.copy_(initial_weight(ft, name, parameter.shape, case.device))
     x, y = batch(ft, case)
     ft.eval(x, y)
-    x = x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+    return model, x.transpose(0, 3, 1, 2) if x.ndim == 4 else x, y
+
+
+def prepare(case: Case) -> Work:
+    model, x, y = build(case)
     work = {"train": train, "infer": infer, "generate": generate}[case.task](case, model, x, y)
     ft.eval(model, x)
     return work

@@ -19,6 +19,8 @@ from frazil.tensor import distributed
 
 RANKS = Path(__file__).with_name("distributed_ranks.py")
 SAMPLE = Path(__file__).parents[2] / "samples" / "data_parallel.py"
+BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "scaling.py"
+LIMIT = float(os.environ.get("RANKS_LIMIT", 300))  # A job's seconds.
 EXCHANGES = ["the_job_is_joined", "values", "messages_in_pieces", "dtypes"]
 CHECKS = [
     *EXCHANGES,
@@ -71,7 +73,12 @@ def started(command, variables):
 
 
 def finished(process):
-    output = process.communicate(timeout=300)[0]
+    try:
+        output = process.communicate(timeout=LIMIT)[0]
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        print(process.communicate()[0])
+        raise
     print(output)
     return process.returncode, output
 
@@ -131,6 +138,19 @@ def test_ranks_agree_with_one_process(kind):
     assert (status, passed(output)) == (0, CHECKS)
 
 
+def test_a_jitted_step_meets_once_and_sends_while_it_computes(kind):
+    checks = [
+        "a_step_meets_once_even_if_one_rank_retraces",
+        "buckets_start_during_the_backward_pass",
+        "ranks_may_jit_different_parts",
+        "a_bad_label_is_skipped_though_one_rank_alone_reads_the_loss",
+    ]
+    if kind == "cuda":
+        checks.append("transfers_overlap_in_the_captured_graph")
+    status, output = mpirun(2, RANKS, kind, *checks)
+    assert (status, passed(output)) == (0, checks)
+
+
 def test_four_ranks_train_and_are_killed_and_two_resume_under_torchrun(kind, tmp_path):
     checks = [
         "memory_of_a_rank_falls",
@@ -174,6 +194,7 @@ def test_slurms_tasks_join_and_a_killed_one_ends_the_others():
     ("ranks", "ending", "message"),
     [
         (2, "throws", "KeyError: 'a fault on one rank'"),
+        (2, "fails_amid_agreed_exchanges", "the job cannot go on"),
         (3, "exits", "rank 2 is at the end of its program"),
     ],
 )
@@ -215,6 +236,13 @@ def test_the_sample_learns_the_same_on_one_rank_and_two():
         losses.append(float(output.partition("step 100: loss ")[2].split()[0]))
     assert losses[0] < 0.2
     assert losses[1] == pytest.approx(losses[0], abs=2e-4)
+
+
+def test_the_benchmark_runs_and_its_losses_agree():
+    status, output = mpirun(2, BENCHMARK, "gpt2", "--miniature", "--steps", 1)
+    assert status == 0
+    losses = [float(row.split("|")[-2]) for row in output.splitlines() if "% |" in row]
+    assert losses == pytest.approx([losses[0]] * 4, abs=2e-4)
 
 
 def test_a_collective_needs_init():

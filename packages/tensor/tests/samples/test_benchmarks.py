@@ -43,3 +43,14 @@ def test_the_faster_of_pytorchs_modes_counts(report):
 def test_a_model_that_does_not_learn_disagrees(report, ours, agrees):
     runs = {"frazil jit": {"values": ours}, "torch eager": {"values": [11, 10.8]}}
     assert (not list(report.disagreements({"gpt2": runs}))) == agrees
+
+
+def test_the_model_of_scaling_hides_transfers_only_behind_the_backward_pass(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    import scaling_model as model
+
+    monkeypatch.setattr(model, "LATENCIES", (0, 0))
+    step, rate = model.Step(1.0, 64 * 10**6, 32 * 10**6), 1e9 / model.REACHED
+    # A ring of 64 sends 126 MB, and 63 MB for the last bucket.
+    assert model.estimate(step, 64, rate) == pytest.approx((1.063, 1.126), abs=1e-4)
+    assert model.estimate(step, 64, rate / 100) == pytest.approx((13.0, 13.6), abs=1e-4)
