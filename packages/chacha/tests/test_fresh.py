@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.random import split
-from jax.sharding import AxisType, Mesh
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
@@ -221,6 +221,56 @@ def test_a_trace_that_relied_on_types_is_not_reused_where_they_are_off(cpu, key)
     assert_array_equal(run(ROWS[:2], P(), True), local(split(key), ROWS[:2]))
     with pytest.raises(AT_RUN_TIME, match=r"check_vma=False|given one key"):
         run(ROWS, P("a"), False)
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_a_loop_of_sharded_steps_needs_a_key_for_each_step(cpu, key, check_vma):
+    def run(advance):
+        def step(k, x):
+            return advance(k), noised(chacha.fold_in(k, jax.lax.axis_index(("a", "b"))), x)
+
+        specs = P(), P(("a", "b"))
+        mapped = over_shards(step, specs, specs, check_vma=check_vma)
+        return jax.lax.scan(mapped, key, 0 * ROWS.T)[1]
+
+    with pytest.raises(ValueError, match="steps of a loop"):
+        run(lambda k: k)
+    assert len(np.unique(run(lambda k: chacha.fold_in(k, 9)))) == 12
+
+
+def test_a_loop_of_shards_may_not_close_over_its_key(cpu, key):
+    def step(x):
+        return noised(chacha.fold_in(key, jax.lax.axis_index(("a", "b"))), x)
+
+    with pytest.raises(ValueError, match="steps of a loop"):
+        jax.lax.map(over_shards(step, P(("a", "b"))), ROWS.T)
+
+
+def test_a_key_that_is_only_moved_or_rewrapped_has_not_changed(cpu, key):
+    everywhere = NamedSharding(Mesh(jax.devices("cpu"), "a", axis_types=(AxisType.Auto,)), P())
+    for same in (
+        lambda k: jax.lax.with_sharding_constraint(k, everywhere),
+        lambda k: jax.random.wrap_key_data(jax.random.key_data(k), impl="chacha20"),
+        jax.lax.optimization_barrier,
+        jax.random.clone,
+        jax.device_put,
+    ):
+        with pytest.raises(ValueError, match="steps of a loop"):
+            jax.lax.scan(lambda k, x, same=same: (same(k), noised(k, x)), key, ROWS)
+
+
+def test_a_loop_may_keep_its_key_in_a_ref(key):
+    def run(key):
+        words = jax.new_ref(jax.random.key_data(key))
+
+        def step(x):
+            rest, own = split(jax.random.wrap_key_data(words[...], impl="chacha20"))
+            words[...] = jax.random.key_data(rest)
+            return noised(own, x)
+
+        return jax.lax.map(step, 0 * ROWS)
+
+    assert len(np.unique(jax.jit(run)(key))) == 12
 
 
 def test_vmap_inside_shard_map(cpu, key):

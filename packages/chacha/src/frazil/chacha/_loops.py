@@ -9,6 +9,10 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var
 
 # Primitives whose results are just those of their body.
 _CALLS = {"jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"}
+_CALLS |= {"shard_map"}
+# Primitives whose results hold just what their operands do.
+_MOVES = {"copy", "device_put", "optimization_barrier", "pvary", "reshard", "sharding_constraint"}
+_MOVES |= {"name", "random_clone", "random_unwrap", "random_wrap", "stop_gradient"}
 
 
 def _plain(body: Any) -> Any:
@@ -47,6 +51,11 @@ def _among(variables: Sequence[Any], found: Any) -> list[bool]:
     return [isinstance(var, Var) and var in found for var in variables]
 
 
+def _has_state(equation: JaxprEqn) -> bool:
+    """Whether equal operands may give other results, as from a Ref. A shard's number stays."""
+    return any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
+
+
 def _passed_on(jaxpr: Jaxpr) -> list[int | None]:
     """For each output, the number of the input that it is, if any."""
     origins: dict[Any, int | None] = {var: i for i, var in enumerate(jaxpr.invars)}
@@ -55,7 +64,9 @@ def _passed_on(jaxpr: Jaxpr) -> list[int | None]:
         return origins.get(var) if isinstance(var, Var) else None
 
     for equation in jaxpr.eqns:
-        if equation.primitive.name in _CALLS and any(_among(equation.invars, origins)):
+        if equation.primitive.name in _MOVES:
+            origins.update(zip(equation.outvars, map(origin, equation.invars), strict=False))
+        elif equation.primitive.name in _CALLS and any(_among(equation.invars, origins)):
             for body, operands in _bodies(equation):
                 for out, i in zip(equation.outvars, _passed_on(body), strict=True):
                     if i is not None:
@@ -84,7 +95,7 @@ class Search:
         found = {var for var, varies in zip(jaxpr.invars, varying, strict=True) if varies}
         for equation in jaxpr.eqns:
             inputs = _among(equation.invars, found)
-            if not any(inputs) and not equation.effects:
+            if not any(inputs) and not _has_state(equation):
                 continue
             outputs = [True] * len(equation.outvars)
             if equation.primitive is self._primitive and not inputs[0]:
