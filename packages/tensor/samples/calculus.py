@@ -1,4 +1,4 @@
-"""A Taylor expansion by repeated differentiation, and an integral by Monte Carlo.
+"""A Taylor expansion, and an integral by Monte Carlo.
 
 python calculus.py [--device cuda]
 """
@@ -12,21 +12,8 @@ import frazil.tensor as ft
 Function = Callable[[ft.Tensor], ft.Tensor]
 
 
-def taylor(f: Function, centre: ft.Tensor, order: int) -> ft.Tensor:
-    """The coefficients of f's Taylor polynomial about a point, from the constant term up."""
-    coefficients = []
-    for k in range(order + 1):
-        coefficients.append(f(centre) / math.factorial(k))
-        f = ft.grad(f)
-    return ft.stack(coefficients)
-
-
-def polynomial(coefficients: ft.Tensor, x: ft.Tensor) -> ft.Tensor:
-    """By Horner's rule."""
-    total = ft.zeros_like(x)
-    for coefficient in coefficients[::-1]:
-        total = total * x + coefficient
-    return total
+def wave(x: ft.Tensor) -> ft.Tensor:
+    return ft.exp(ft.sin(x))
 
 
 def integrate(
@@ -50,9 +37,9 @@ def main() -> None:
     device = parser.parse_args().device
 
     zero = ft.asarray(0.0, dtype=ft.float64, device=device)
-    coefficients = taylor(lambda x: ft.exp(ft.sin(x)), zero, 6)
+    coefficients = ft.taylor_coefficients(wave, 6)(zero, 1.0)
     print("exp(sin(x)) about 0:", [round(c, 6) for c in coefficients.tolist()])
-    print(f"  at 0.5: {float(polynomial(coefficients, zero + 0.5)):.6f}", end=", ")
+    print(f"  at 0.5: {float(ft.taylor_expand(wave, 6)(zero, 0.5)):.6f}", end=", ")
     print(f"exactly {math.exp(math.sin(0.5)):.6f}")
 
     # The estimate is a function like any other, so it has a derivative by the width.

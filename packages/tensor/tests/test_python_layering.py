@@ -20,7 +20,7 @@ LAYERS = [
     {"_array"},
     {"_state", "_io"},
     {"_transforms", "random"},
-    {"linalg", "fft"},
+    {"linalg", "fft", "_calculus"},
     {"nn"},
     {"optim"},
     {"amp"},

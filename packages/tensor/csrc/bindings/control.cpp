@@ -1,10 +1,12 @@
-// Binds scan, while_loop and cond on flat lists of tensors. Python flattens the pytrees.
+// Binds scan, while_loop, cond and other uses of traced bodies, on flat lists of tensors. Python
+// flattens the pytrees.
 #include "ops/control.h"
 
 #include <algorithm>
 #include <chrono>
 
 #include "bindings/handle.h"
+#include "transforms/custom_derivatives.h"
 
 namespace frazil::tensor {
 namespace {
@@ -13,6 +15,12 @@ using Handles = std::vector<nb::object>;
 
 // Each step that is written out takes kilobytes of graph.
 constexpr int64_t kMaxUnroll = 1 << 20;
+
+Arrays values_of(const Handles& handles) {
+  Arrays values;
+  for (const nb::object& handle : handles) values.push_back(use(tensor_of(handle)));
+  return values;
+}
 
 // A Python function, called once on placeholders. It has left all outside handles as they were.
 class Traced {
@@ -57,6 +65,11 @@ class Traced {
     return results;
   }
 
+  const Body& body() const { return *body_; }
+
+  // What the body takes after the function's own arguments.
+  Arrays outside() const { return chained(values_of(read_), captured_); }
+
   size_t results() const { return body_->outputs.size() - written.size(); }
 
   static size_t position(const Handles& handles, nb::handle wanted) {
@@ -71,12 +84,6 @@ class Traced {
   Arrays captured_;  // Reached through no handle, as by a pullback from outside.
   std::optional<Body> body_;
 };
-
-Arrays values_of(const Handles& handles) {
-  Arrays values;
-  for (const nb::object& handle : handles) values.push_back(use(tensor_of(handle)));
-  return values;
-}
 
 // Assigns the outputs from position `first` to `state`, and returns the others.
 TensorList conclude(const char* op, const Arrays& outputs, size_t first, const Handles& state) {
@@ -112,6 +119,32 @@ void require_predicate(const char* op, const Array& x) {
                      "the condition must be one bool, got ", x.spec());
 }
 
+nb::list with_none(const Arrays& derivatives) {
+  nb::list list;
+  for (const Array& x : derivatives) list.append(x ? nb::object(wrap(x)) : nb::none());
+  return list;
+}
+
+Arrays with_null(const nb::object& derivatives) {
+  Arrays arrays;
+  for (nb::handle x : derivatives) arrays.push_back(x.is_none() ? Array() : nb::cast<Array>(x));
+  return arrays;
+}
+
+// `rules` is a Solution or a _Gradient of _calculus/_solution.py.
+TensorList solve_ode(const nb::object& rules, const Arrays& inputs) {
+  const auto solve = [&](const Arrays& x) {
+    return nb::cast<Arrays>(call_python(rules.attr("solve"), wrap(x)));
+  };
+  const auto jvp = [rules](const Arrays& x, const Arrays& y, const Arrays& tangents) {
+    return with_null(call_python(rules.attr("jvp"), wrap(x), wrap(y), with_none(tangents)));
+  };
+  const auto vjp = [rules](const Arrays& x, const Arrays& y, const Arrays& g, const Mask& wanted) {
+    return with_null(call_python(rules.attr("vjp"), wrap(x), wrap(y), wrap(g), wanted));
+  };
+  return wrap(with_custom_derivatives("odeint", solve, {jvp, vjp}, inputs));
+}
+
 void check_signals() {
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point due;
@@ -125,12 +158,24 @@ void check_signals() {
 
 void bind_control(nb::module_& module) {
   set_interrupt_check(check_signals);
+  nb::class_<Body>(module, "Body",
+                   "A traced function of its arguments and then of its outside values. It holds "
+                   "no tensor.")
+      .def("__call__", [](const Body& body, const Arrays& operands) {
+        require_specs("Body", "operands", operands, body.inputs);
+        return wrap(body(operands));
+      });
   nb::class_<Traced>(module, "Traced",
                      "A body of control flow, traced on placeholders like `likes`. Its assignments "
                      "to outside tensors are recorded, not made.")
       .def(nb::init<const nb::callable&, const Arrays&>(),
            nb::sig("def __init__(self, function: Callable[[list[Tensor]], Sequence[Tensor]], "
-                   "likes: Sequence[Tensor], /) -> None"));
+                   "likes: Sequence[Tensor], /) -> None"))
+      .def_prop_ro("writes", [](const Traced& traced) { return !traced.written.empty(); })
+      .def(
+          "outside", [](const Traced& traced) { return wrap(traced.outside()); },
+          "The values that the function used besides its arguments.")
+      .def("body", &Traced::body, nb::rv_policy::copy);
 
   module.def(
       "scan",
@@ -182,6 +227,8 @@ void bind_control(nb::module_& module) {
             0, state);
       },
       "predicate"_a, "if_true"_a, "if_false"_a);
+  module.def("odeint", &solve_ode, "rules"_a, "inputs"_a,
+             "`rules.solve(inputs)`, differentiated by `rules.jvp` and `rules.vjp`.");
 }
 
 }  // namespace frazil::tensor

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "bindings/handle.h"
+#include "graph/merging.h"
 #include "graph/subgraph.h"
 #include "ops/absent.h"
 
@@ -199,6 +200,10 @@ void bind_transforms(nb::module_& module) {
              nb::sig("def vectorize(variables: Sequence[Tensor], outputs: Sequence[Tensor], "
                      "batches: Sequence[Tensor], /) -> list[Tensor | None]"),
              "None for an output that is the same for all elements.");
+  module.def(
+      "merge_equal",
+      [](const Arrays& outputs, uint64_t since) { return wrap(merge_equal(outputs, since)); },
+      "outputs"_a, "since"_a, "The same values, with equal operations since `since` done once.");
   module.def(
       "checkpoint",
       [](const Arrays& outputs, uint64_t since) { return wrap(checkpoint(outputs, since)); },

@@ -41,24 +41,6 @@ class CondKernel final : public Primitive, public HoldsSchedules {
   size_t true_operands_;
 };
 
-// The arrays that the mask marks.
-Arrays compressed(const Arrays& arrays, const Mask& mask) {
-  Arrays kept;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (mask[i]) kept.push_back(arrays[i]);
-  }
-  return kept;
-}
-
-// Undoes `compressed`, with null arrays in the other places.
-Arrays expanded(const Arrays& kept, const Mask& mask) {
-  Arrays arrays(mask.size());
-  for (size_t i = 0, next = 0; i < mask.size(); ++i) {
-    if (mask[i]) arrays[i] = kept[next++];
-  }
-  return arrays;
-}
-
 // New nodes with the same values.
 Arrays identities(Arrays arrays) {
   for (Array& x : arrays) {

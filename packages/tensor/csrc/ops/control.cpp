@@ -103,6 +103,22 @@ Mask present(const Arrays& arrays) {
   return mask;
 }
 
+Arrays compressed(const Arrays& arrays, const Mask& mask) {
+  Arrays kept;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (mask[i]) kept.push_back(arrays[i]);
+  }
+  return kept;
+}
+
+Arrays expanded(const Arrays& kept, const Mask& mask) {
+  Arrays arrays(mask.size());
+  for (size_t i = 0, next = 0; i < mask.size(); ++i) {
+    if (mask[i]) arrays[i] = kept[next++];
+  }
+  return arrays;
+}
+
 bool truth_of(const View& predicate, Device device) {
   bool value = false;
   download(predicate, device, &value);

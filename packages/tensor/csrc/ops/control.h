@@ -25,6 +25,10 @@ void set_interrupt_check(void (*check)());
 
 void check_interrupt();
 Mask present(const Arrays& arrays);
+// The arrays that the mask marks.
+Arrays compressed(const Arrays& arrays, const Mask& mask);
+// Undoes `compressed`, with null arrays in the other places.
+Arrays expanded(const Arrays& kept, const Mask& mask);
 // Waits for the device.
 bool truth_of(const View& predicate, Device device);
 // `a` for the elements of a batch at which the vector `chosen` is true, and `b` for the others.

@@ -20,12 +20,10 @@ def test_quantization_keeps_the_answers_in_a_third_of_the_bytes(device):
     assert 0 < np.linalg.norm(small.logits - full.logits) < 0.02 * np.linalg.norm(full.logits)
 
 
-def test_taylor_coefficients(device):
-    calculus, zero = sample("calculus"), ft.asarray(0.0, dtype=ft.float64, device=device)
-    found = calculus["taylor"](lambda x: ft.exp(ft.sin(x)), zero, 5)
-    np.testing.assert_allclose(np.asarray(found), [1, 1, 1 / 2, 0, -1 / 8, -1 / 15], atol=1e-14)
-    value = calculus["polynomial"](found, zero + 0.1)
-    assert float(value) == pytest.approx(math.exp(math.sin(0.1)), abs=1e-8)
+def test_the_calculus_sample_prints_a_taylor_series(device, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["calculus.py", "--device", device])
+    sample("calculus")["main"]()
+    assert "-0.125, -0.066667, -0.004167]" in capsys.readouterr().out
 
 
 def test_monte_carlo_finds_an_integral_and_its_derivative(device):

@@ -215,6 +215,7 @@ from ._array._statistics import (
     nansum,
     nanvar,
 )
+from ._calculus import odeint, taylor_coefficients, taylor_expand
 from ._io._serialization import load, save
 from ._native import Device, DType, Tensor
 from ._runtime import get_num_threads, memory_stats, set_num_threads
@@ -431,6 +432,7 @@ __all__ = [
     "nn",
     "nonzero",
     "not_equal",
+    "odeint",
     "ones",
     "ones_like",
     "optim",
@@ -484,6 +486,8 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "taylor_coefficients",
+    "taylor_expand",
     "tensordot",
     "tile",
     "top_k",

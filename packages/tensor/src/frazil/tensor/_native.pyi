@@ -530,6 +530,9 @@ def push_forward(variables: Sequence[Tensor], outputs: Sequence[Tensor], tangent
 def vectorize(variables: Sequence[Tensor], outputs: Sequence[Tensor], batches: Sequence[Tensor], /) -> list[Tensor | None]:
     """None for an output that is the same for all elements."""
 
+def merge_equal(outputs: Sequence[Tensor], since: int) -> list[Tensor]:
+    """The same values, with equal operations since `since` done once."""
+
 def checkpoint(outputs: Sequence[Tensor], since: int) -> list[Tensor]: ...
 
 def custom_vjp(variables: Sequence[Tensor], outputs: Sequence[Tensor], residuals: Sequence[Tensor], rule: Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]], since: int, /) -> list[Tensor]: ...
@@ -702,12 +705,27 @@ def list_pending(tensors: Sequence[Tensor], planned: bool, /) -> Any: ...
 def list_traced(function: Callable[[], Sequence[Tensor]], /) -> Any:
     """A listing for `Graph`: (values, inputs, operations, outputs)."""
 
+class Body:
+    """
+    A traced function of its arguments and then of its outside values. It holds no tensor.
+    """
+
+    def __call__(self, arg: Sequence[Tensor], /) -> list[Tensor]: ...
+
 class Traced:
     """
     A body of control flow, traced on placeholders like `likes`. Its assignments to outside tensors are recorded, not made.
     """
 
     def __init__(self, function: Callable[[list[Tensor]], Sequence[Tensor]], likes: Sequence[Tensor], /) -> None: ...
+
+    @property
+    def writes(self) -> bool: ...
+
+    def outside(self) -> list[Tensor]:
+        """The values that the function used besides its arguments."""
+
+    def body(self) -> Body: ...
 
 def scan(op: str, body: Traced, init: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool, unroll: int) -> list[Tensor]:
     """
@@ -718,6 +736,9 @@ def while_loop(op: str, body: Traced, init: Sequence[Tensor]) -> list[Tensor]:
     """The first carry says whether to go on."""
 
 def cond(predicate: Tensor, if_true: Traced, if_false: Traced) -> list[Tensor]: ...
+
+def odeint(rules: object, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`rules.solve(inputs)`, differentiated by `rules.jvp` and `rules.vjp`."""
 
 def apply_on_host(name: str, identity: int, rules: object, inputs: Sequence[Tensor], likes: Sequence[Tensor]) -> list[Tensor]: ...
 

@@ -93,7 +93,8 @@ def fmod(x1: Operand, x2: Operand, /) -> Tensor:
     x1, x2 = E.operands(x1, x2)
     if result_type(x1, x2).kind != "f":
         rest = E.remainder(x1, x2)
-        return E.where((rest != 0) & E.not_equal(rest < 0, x1 < 0), rest - x2, rest)
+        differs = E.not_equal(rest < 0, x1 < 0)  # type: ignore[operator]
+        return E.where((rest != 0) & differs, rest - x2, rest)
     a, b, dtype = _as_floats(x1, x2)
     rest = E.remainder(E.where(E.signbit(a), -a, a), abs(b))
     return astype(E.where(E.signbit(a), -rest, rest), dtype)
