@@ -39,7 +39,8 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
         >>> ft.matmul(ft.ones((5, 2, 3)), ft.ones((3, 4))).shape
         (5, 2, 4)
     """
-    return _native.matmul(*lowered(x1, x2), tf32=uses_tf32("products"))
+    x1, x2 = lowered(x1, x2)
+    return _native.matmul(x1, x2, tf32=uses_tf32("products"))
 
 
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
