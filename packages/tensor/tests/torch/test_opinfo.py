@@ -28,10 +28,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 from frazil.tensor._torch._decompositions import decompositions  # noqa: E402
 from frazil.tensor._torch._table import LOWERINGS, supports  # noqa: E402
 
+pytestmark = pytest.mark.filterwarnings("ignore")
+
 aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 CHOICE = os.environ.get("FRAZIL_OPINFO", "")
 DECOMPOSITIONS = decompositions()
+WITH_GRADIENTS = (torch.float32, torch.complex64)
 # Relative to the largest value of a result.
 TOLERANCES = {
     torch.float16: 4e-3,
@@ -47,6 +50,7 @@ TOLERANCES = {
 # the operator ignores, or give a gradient to an element that is overwritten.
 OTHER_GRADIENTS = (
     *("as_strided_scatter", "cholesky_solve", "cholesky_inverse", "max_unpool2d", "max_unpool3d"),
+    "ctc_loss",  # Its formula holds only together with a log-softmax's.
 )
 
 
@@ -171,7 +175,9 @@ def determined(op, args, results):
         return [abs(u[..., : s.shape[-1]]), s, abs(vh[..., : s.shape[-1], :])]
     if name in ("linalg_eig", "_linalg_eigvals"):  # So is the order.
         return [abs(results[0]).sum(-1), (results[0] ** 3).sum(-1)]
-    if name in ("topk", "sort", "kthvalue", "median", "nanmedian") and has_ties(args[0]):
+    if name in ("_embedding_bag", "_embedding_bag_forward_only"):
+        return results[:1]  # The rest is for the backward operator, and differs between kernels.
+    if name in ("topk", "mode", "sort", "kthvalue", "median", "nanmedian") and has_ties(args[0]):
         return results[:1]
     if name.startswith("_scaled_dot_product") and not name.endswith("_backward"):
         return results[:1]  # The rest is private to the backward operator.
@@ -331,50 +337,80 @@ def verdict(info, sample, with_gradients):
     return ("declined", declined) if declined else ("passed", "")
 
 
-def chosen_samples(op_db, device, dtype, operators, each):
-    """Pairs of an OpInfo and a sample. The subset has `each` samples of so many operators."""
+def chosen_samples(infos, device, dtype, each):
+    """Pairs of an OpInfo and a sample: `each` for an operator, or all of them if that is None."""
     rng = random.Random(0)
-    infos = [info for info in op_db if dtype in info.supported_dtypes(torch.device(device).type)]
-    if CHOICE not in ("", "all"):
-        infos = [info for info in infos if info.name in CHOICE.split(",")]
-    for info in infos if CHOICE else rng.sample(infos, min(operators, len(infos))):
-        torch.manual_seed(0)
-        has_gradient = info.supports_autograd and dtype in (torch.float32, torch.complex64)
-        samples = info.sample_inputs(device, dtype, requires_grad=has_gradient)
-        if not CHOICE:
-            samples = list(itertools.islice(samples, 30))
-            samples = rng.sample(samples, min(each, len(samples)))
-        for sample in samples:
-            yield info, sample
+    for info in infos:
+        if dtype in info.supported_dtypes(torch.device(device).type):
+            torch.manual_seed(0)
+            has_gradient = info.supports_autograd and dtype in WITH_GRADIENTS
+            samples = info.sample_inputs(device, dtype, requires_grad=has_gradient)
+            if each:
+                samples = list(itertools.islice(samples, 30))
+                samples = rng.sample(samples, min(each, len(samples)))
+            for sample in samples:
+                yield info, sample
 
 
-# For each dtype, how many operators the subset has on the CPU and on a GPU, and the least share of
-# its samples that must pass.
-SUBSETS = {
-    "float32": (1000, 70, 0.8),
-    "bfloat16": (150, 15, 0.8),
-    "int64": (150, 15, 0.75),
-    "bool": (100, 5, 0.7),
-    "complex64": (80, 5, 0.6),
-}
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dtype", SUBSETS)
-def test_every_sample_is_right_or_declined(op_db, device, dtype):
-    *sizes, least = SUBSETS[dtype]
+def share_that_passes(infos, device, dtype, each):
+    """Fails if any sample is wrong."""
     counts, by_operator = collections.Counter(), collections.defaultdict(set)
     causes = collections.defaultdict(dict)
-    size, each = (sizes[0], 2) if device == "cpu" else (sizes[1], 1)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        for info, sample in chosen_samples(op_db, device, getattr(torch, dtype), size, each):
-            kind, cause = verdict(info, sample, dtype in ("float32", "complex64"))
-            if kind != "invalid":
-                counts[kind] += 1
-                by_operator[info.full_name].add(kind)
-                causes[kind].setdefault(cause.split(" ")[0], f"{info.full_name}: {cause}")
+    for info, sample in chosen_samples(infos, device, dtype, each):
+        kind, cause = verdict(info, sample, dtype in WITH_GRADIENTS)
+        if kind != "invalid":
+            counts[kind] += 1
+            by_operator[info.full_name].add(kind)
+            causes[kind].setdefault(cause.split(" ")[0], f"{info.full_name}: {cause}")
     whole = sum(kinds == {"passed"} for kinds in by_operator.values())
     print(f"\n{dtype}: samples {dict(counts)}; {whole} of {len(by_operator)} operators pass whole")
     print("declined:", *sorted(causes["declined"]))
     assert not causes["wrong"], "\n".join(causes["wrong"].values())
-    assert CHOICE or device != "cpu" or counts["passed"] >= least * counts.total()
+    return counts["passed"] / counts.total() if counts else 1.0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "operators", "least"),
+    [
+        ("float32", 1000, 0.88),
+        ("bfloat16", 150, 0.85),
+        ("int64", 150, 0.8),
+        ("bool", 100, 0.8),
+        ("complex64", 60, 0.75),
+    ],
+)
+def test_every_sample_is_right_or_declined(op_db, dtype, operators, least):
+    dtype = getattr(torch, dtype)
+    infos = [info for info in op_db if dtype in info.supported_dtypes("cpu")]
+    if CHOICE:
+        infos = [info for info in infos if CHOICE == "all" or info.name in CHOICE.split(",")]
+        share_that_passes(infos, "cpu", dtype, None)
+    else:
+        infos = random.Random(0).sample(infos, min(operators, len(infos)))
+        assert share_that_passes(infos, "cpu", dtype, 2) >= least
+
+
+# A GPU compiles kernels for each sample, so it gets those for which PyTorch dispatches other
+# operators than on the CPU, or for which we have other kernels. xdist can share the families out.
+GPU_FAMILIES = [
+    "conv1d conv2d conv3d",
+    "conv_transpose1d conv_transpose2d conv_transpose3d",
+    "batch_norm instance_norm",
+    "layer_norm rms_norm group_norm",
+    "max_pool2d max_pool3d avg_pool2d adaptive_avg_pool2d",
+    "cross_entropy nll_loss softmax log_softmax",
+    "linear addmm bmm dropout",
+    "embedding embedding_bag",
+    "grid_sample ctc_loss",
+    "index_put scatter_add gather index_select masked_scatter",
+    "sort topk unique cumsum mode",
+    "gelu silu var_mean upsample_bilinear",
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", GPU_FAMILIES, ids=lambda family: family.split()[0])
+def test_samples_on_a_gpu(cuda, op_db, family, dtype):
+    infos = [i for i in op_db if i.name.removeprefix("nn.functional.") in family.split()]
+    assert len(infos) >= len(family.split())
+    share_that_passes(infos, cuda, getattr(torch, dtype), None if CHOICE == "all" else 2)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import Node, map_arg
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .. import _native
@@ -16,7 +17,8 @@ from .._array._dtypes import uint64
 from .._native import Device, HostedTrace, Tensor
 from .._state._random import drawing_from
 from . import _in_pytorch
-from ._fx import SYMBOLIC, WRITE, Joint, Sizes, example
+from ._fx import SYMBOLIC, WRITE, Joint, Sizes, example, tensors_in
+from ._registration import is_registered_by_user
 from ._table import LOWERINGS, depends_on_values, supports, to_torch_device
 
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
@@ -115,9 +117,22 @@ class Interpreter:
             return node.target(*args, **kwargs)
         if lowering := self._lowerings.get(node):
             with drawing_from(self._source_for(node)):
-                return lowering(*args, **kwargs)
+                found = lowering(*args, **kwargs)
+            if is_registered_by_user(lowering):
+                self._check(node, found)
+            return found
         _in_pytorch.report(f"{_in_pytorch.name_of(node)} runs in PyTorch, between our kernels")
         return _in_pytorch.call(self._trace, self._sizes, node, args, kwargs)
+
+    def _check(self, node: Node, found: Any) -> None:
+        """A result of another shape or dtype would broadcast or promote, and go unnoticed."""
+        expected = [self._sizes.spec(x) for x in tensors_in(example(node))]
+        leaves = [x for x in tree_leaves(found) if isinstance(x, Tensor)]
+        if (given := [(x.shape, x.dtype, x.device) for x in leaves]) != expected:
+            raise TypeError(
+                f"the lowering of {node.target} must return frazil tensors with the shapes, dtypes "
+                f"and devices {expected}, as the operator does; got {given}"
+            )
 
     def _constant(self, node: Node, tensor: torch.Tensor) -> Tensor:
         """A literal cannot change, but any other tensor may."""

@@ -5,6 +5,12 @@ from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+_registered: list[Callable[..., Any]] = []
+
+
+def is_registered_by_user(lowering: Callable[..., Any]) -> bool:
+    return lowering in _registered
+
 
 def register_lowering(op: Any) -> Callable[[_F], _F]:
     """Makes a decorator that says how to compute a PyTorch operator with frazil.tensor.
@@ -13,6 +19,9 @@ def register_lowering(op: Any) -> Callable[[_F], _F]:
     of the operator, in models that they trace afterwards. It takes the operator's arguments, with
     tensors of this library in place of PyTorch's, and returns the same shapes and dtypes as the
     operator. It replaces any earlier lowering.
+
+    Under `from_torch` the gradient is that of the function. `torch.compile` uses the formula given
+    to the operator's `register_autograd`, and needs its `register_fake` too.
 
     Args:
         op: A function made by `torch.library.custom_op`, one overload such as
@@ -27,4 +36,10 @@ def register_lowering(op: Any) -> Callable[[_F], _F]:
     """
     from ._table import lowers
 
-    return lowers(getattr(op, "_opoverload", op), allows_complex=True)
+    enter = lowers(getattr(op, "_opoverload", op), allows_complex=True)
+
+    def register(lowering: _F) -> _F:
+        _registered.append(lowering)
+        return enter(lowering)
+
+    return register

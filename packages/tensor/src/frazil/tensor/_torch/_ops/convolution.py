@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from ... import _native
 from ..._arguments import expand
 from ..._array._autocast import uses_tf32
@@ -13,11 +11,7 @@ from .common import gradients, only
 from .registry import aten, lowers, not_floating
 
 
-def _declined(x: torch.Tensor, *rest: Any) -> bool:
-    return x.ndim > 4 or not_floating(x)
-
-
-@lowers(aten.convolution, unless=_declined)
+@lowers(aten.convolution, unless=not_floating)
 def convolution(
     x: Tensor,
     weight: Tensor,
@@ -41,7 +35,7 @@ def convolution(
     return y if bias is None else y + bias.reshape(bias.shape + (1,) * rank)
 
 
-@lowers(aten.convolution_backward, unless=_declined)
+@lowers(aten.convolution_backward, unless=not_floating)
 def convolution_backward(
     grad: Tensor, x: Tensor, weight: Tensor, bias_shape: Sequence[int] | None, *options: Any
 ) -> tuple[Tensor | None, ...]:

@@ -37,6 +37,9 @@ def _before_widening(x: Tensor) -> Tensor:
 def _logits(x: Tensor, axis: int) -> Tensor | None:
     """The tensor of which x is the log-softmax, if it is one."""
     name, settings, inputs = maker(_before_widening(x))
+    if name == "stop_gradient":  # Autograd detaches the results that it saves.
+        logits = _logits(inputs[0], axis)
+        return None if logits is None else E.stop_gradient(logits)
     is_match = name == "log_softmax" and settings["axis"] == axis
     return _before_widening(inputs[0]) if is_match else None
 
@@ -128,8 +131,8 @@ def nll_loss_backward(
     slope = widen(grad) / widen(total_weight) if REDUCTIONS[reduction] == "mean" else widen(grad)
     slope = -slope * _label_weights(x, target, weight, ignore_index)
     slope = E.where(target == ignore_index, 0, slope)
-    parts = (expand_dims(part, axis) for part in (target, slope))
-    return _one_hot(*parts, axis, x.shape[axis]).astype(x.dtype)
+    target, slope = expand_dims(target, axis), expand_dims(slope, axis)
+    return _one_hot(target, slope, axis, x.shape[axis]).astype(x.dtype)
 
 
 @lowers(aten._log_softmax_backward_data)

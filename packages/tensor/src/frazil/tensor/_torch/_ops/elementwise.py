@@ -1,15 +1,16 @@
 """Arithmetic, comparisons, logic and the functions of one number."""
 
-import math
 from collections.abc import Callable
 
 from ... import _native
 from ..._array import _elementwise as E
+from ..._array import _formulas
 from ..._array._dtypes import bool_, widen
 from ..._native import Tensor
 from ..._typing import Operand, Scalar
 from .promotion import common_device, converted, exact, pointwise, promoted, result_dtype
 from .registry import aten, lowers
+from .slices import sum_of_blocks
 
 for _name in (
     *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan"),
@@ -85,7 +86,10 @@ _add_scaled = pointwise(lambda x, y, alpha: x + y * (bool(alpha) if x.dtype is b
 
 @lowers(aten.add, allows_complex=True)
 def add(x: Tensor, y: Operand, alpha: Scalar = 1) -> Tensor:
-    return _add(x, y) if alpha == 1 else _add_scaled(x, y, alpha)
+    if alpha != 1:
+        return _add_scaled(x, y, alpha)
+    joined = sum_of_blocks(x, y) if isinstance(x, Tensor) and isinstance(y, Tensor) else None
+    return _add(x, y) if joined is None else joined
 
 
 @lowers(aten.sub, allows_complex=True)
@@ -98,17 +102,7 @@ def subtract_from(x: Tensor, y: Operand, alpha: Scalar = 1) -> Tensor:
     return subtract(y, x, alpha)
 
 
-def _fmod(x: Operand, y: Operand) -> Tensor:
-    x, y = promoted(x, y)
-    if x.dtype.kind == "f":
-        size = abs(x) % abs(y)
-        # The magnitude alone would lose the slope at zero.
-        return E.where(x == 0, E.where(E.isnan(size), size, x), E.where(x < 0, -size, size))
-    rest = x % y
-    return E.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
-
-
-lowers(aten.fmod)(_fmod)
+_fmod = lowers(aten.fmod)(_on_promoted(_formulas.fmod))
 
 
 @lowers(aten.div, allows_complex=True)
@@ -170,15 +164,16 @@ def nan_to_num(
     return E.nan_to_num(x, nan=nan or 0.0, posinf=posinf, neginf=neginf)
 
 
-lowers(aten.exp2)(pointwise(lambda x: 2.0**x, to_float=True))
+for _name in ("exp2", "sinc", "rad2deg", "deg2rad"):
+    lowers(getattr(aten, _name))(pointwise(getattr(_formulas, _name), to_float=True))
+lowers(aten.xlogy)(pointwise(_formulas.xlogy, 2, to_float=True))
+lowers(aten.allclose, allows_complex=True)(lambda *args: bool(_formulas.allclose(*args)))
 lowers(aten.addcmul, allows_complex=True)(pointwise(lambda x, a, b, value=1: x + value * a * b, 3))
 lowers(aten.addcdiv, allows_complex=True)(pointwise(lambda x, a, b, value=1: x + value * a / b, 3))
-lowers(aten.rad2deg)(pointwise(lambda x: x * (180 / math.pi), to_float=True))
-lowers(aten.deg2rad)(pointwise(lambda x: x * (math.pi / 180), to_float=True))
 
 
-lowers(aten.fmax)(_on_promoted(lambda x, y: E.where(E.isnan(y) | (x >= y), x, y)))
-lowers(aten.fmin)(_on_promoted(lambda x, y: E.where(E.isnan(y) | (x <= y), x, y)))
+lowers(aten.fmax)(_on_promoted(lambda x, y: E.where(E.isnan(y) | E.greater_equal(x, y), x, y)))
+lowers(aten.fmin)(_on_promoted(lambda x, y: E.where(E.isnan(y) | E.less_equal(x, y), x, y)))
 _polygamma = pointwise(lambda x, n: E.polygamma(n, x), to_float=True)
 lowers(aten.polygamma)(lambda n, x: _polygamma(x, n))
 

@@ -1,15 +1,18 @@
 """Complex numbers and Fourier transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ... import _native, fft
 from ..._array import _elementwise as E
+from ..._array._creation import asarray
 from ..._array._manipulation import stack
 from ..._native import Tensor
-from .promotion import floating
+from .creation import placement
+from .promotion import default_float, floating
 from .registry import aten, lowers
 
 
@@ -63,3 +66,28 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
 def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: int) -> Tensor:
     lengths = [*(x.shape[dim] for dim in dims[:-1]), length]
     return fft.irfftn(x, s=lengths, axes=dims, norm=_norm(normalization, False))
+
+
+def _frequencies(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def lowering(n: int, d: float = 1.0, **options: Any) -> Tensor:
+        dtype, device = placement(options, default_float())
+        return function(n, d=d, dtype=dtype, device=device)
+
+    return lowering
+
+
+lowers(aten.fft_fftfreq)(_frequencies(fft.fftfreq))
+lowers(aten.fft_rfftfreq)(_frequencies(fft.rfftfreq))
+
+
+def _window(function: Callable[[int], Any]) -> Callable[..., Tensor]:
+    def lowering(n: int, periodic: bool = True, **options: Any) -> Tensor:
+        dtype, device = placement(options, default_float())
+        return asarray(function(n + (periodic and n > 1))[:n], dtype=dtype, device=device)
+
+    return lowering
+
+
+for _name in ("bartlett", "blackman", "hamming"):
+    _packet = getattr(aten, f"{_name}_window")
+    lowers(_packet.default, _packet.periodic)(_window(getattr(np, _name)))

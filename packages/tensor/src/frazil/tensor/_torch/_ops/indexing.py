@@ -11,7 +11,6 @@ from ..._array._dtypes import bool_, iinfo, int64, uint8, widen
 from ..._array._indexing import take
 from ..._native import DType, Tensor
 from ..._typing import Operand, Scalar
-from ...nn import functional as F
 from .common import along, axis_of, filled_like, source, with_an_axis
 from .masks import masked_put
 from .promotion import converted, number_as
@@ -154,28 +153,3 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
 @lowers(aten.index_reduce)
 def index_reduce(x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return scatter_reduce(x, dim, _slices(x, dim, index), *args, **kwargs)
-
-
-@lowers(
-    aten.embedding,
-    unless=lambda weight, indices, padding=-1, by_frequency=False, sparse=False: by_frequency,
-)
-def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, *unused: bool) -> Tensor:
-    return F.embedding(indices, weight, None if padding_idx < 0 else padding_idx)
-
-
-@lowers(aten.embedding_dense_backward)
-def embedding_backward(
-    grad: Tensor, indices: Tensor, count: int, padding_idx: int, by_frequency: bool
-) -> Tensor:
-    places = unwrapped(indices, count).reshape(indices.size, 1)
-    rows = widen(grad).reshape(indices.size, grad.shape[-1])
-    if by_frequency:
-        uses = _native.scatter(
-            "add", filled_like(rows, 0, (count, 1)), places, filled_like(rows, 1, ()), 0
-        )
-        rows = rows / _native.gather(uses, places, 0)
-    if padding_idx >= 0:
-        rows = E.where(places == padding_idx, 0, rows)
-    table = filled_like(rows, 0, (count, grad.shape[-1]))
-    return _native.scatter("add", table, places, rows, 0).astype(grad.dtype)

@@ -116,6 +116,16 @@ def solve_triangular(
     return _native.solve_triangular(a, b, not upper, unitriangular)
 
 
+@_lowers(aten.triangular_solve)
+def triangular_solve(
+    b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> _Results:
+    """Also returns the matrices, one for each system."""
+    matrix = a.mT if transpose else a
+    x = solve_triangular(matrix, b, upper=upper != transpose, unitriangular=unitriangular)
+    return x, _native.broadcast_to(a, x.shape[:-2] + a.shape[-2:])
+
+
 @_lowers(aten.linalg_lu_solve)
 def lu_solve(packed: Tensor, pivots: Tensor, b: Tensor, **options: bool) -> Tensor:
     left, is_adjoint = options.get("left", True), options.get("adjoint", False)
@@ -125,7 +135,9 @@ def lu_solve(packed: Tensor, pivots: Tensor, b: Tensor, **options: bool) -> Tens
 
     def permuted(x: Tensor, order: Tensor) -> Tensor:
         shape = broadcast_shapes(x.shape, order.shape)
-        return _native.gather(*(_native.broadcast_to(t, shape) for t in (x, order)), -2)
+        return _native.gather(
+            _native.broadcast_to(x, shape), _native.broadcast_to(order, shape), -2
+        )
 
     if is_adjoint:
         y = solve_triangular(adjoint(packed), b, upper=False)

@@ -3,12 +3,16 @@
 import string
 from typing import Any
 
+import torch
+
 from ... import _native
 from ..._array._autocast import autocast, uses_tf32
 from ..._array._contraction import einsum
 from ..._array._dtypes import int32, widen
 from ..._native import Tensor
 from ..._typing import Scalar
+from ...nn import functional as F
+from .._types import from_torch_dtype
 from .common import source
 from .promotion import number_as
 from .registry import aten, lowers
@@ -79,3 +83,17 @@ def trilinear(a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
     )
     with autocast(a.device, enabled=False):
         return einsum(f"{','.join(terms)}->{result}", a, b, c)
+
+
+@lowers(aten._grouped_mm)
+def grouped_product(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None = None,
+    bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    with autocast(a.device, enabled=False):
+        return F.grouped_mm(
+            a, b, offs=offsets, bias=bias, out_dtype=dtype and from_torch_dtype(dtype)
+        )

@@ -1,5 +1,6 @@
 """Random operators. They draw from the default stream of `ft.random`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,6 +61,16 @@ def exponential(x: Tensor, rate: float = 1.0, *, generator: None = None) -> Tens
     noise = random.gumbel(x.shape, dtype=widen(x).dtype, device=x.device)
     # Callers divide by the result, so it must not round to zero.
     return E.maximum((E.exp(-noise) / rate).astype(x.dtype), finfo(x).smallest_normal)
+
+
+@lowers(aten.geometric)
+def geometric(x: Tensor, p: float, *, generator: None = None) -> Tensor:
+    return E.ceil(exponential(x.astype(float64), -math.log1p(-p))).astype(x.dtype)
+
+
+@lowers(aten.cauchy)
+def cauchy(x: Tensor, median: float = 0, sigma: float = 1, *, generator: None = None) -> Tensor:
+    return (median + sigma * E.tan(uniform(widen(x), -math.pi / 2, math.pi / 2))).astype(x.dtype)
 
 
 @lowers(aten.log_normal)

@@ -13,7 +13,7 @@ from ..._array._dtypes import int64, uint8, widen
 from ..._array._manipulation import narrow
 from ..._native import DType, Tensor
 from .._types import from_torch_dtype
-from .common import Dims, along, axes_of, axis_of, gradients, with_an_axis
+from .common import Dims, along, axes_of, axis_of, filled_like, gradients, with_an_axis
 from .promotion import promoted
 from .registry import aten, lowers
 
@@ -117,6 +117,8 @@ def cross_distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None = N
 
 @lowers(aten._cdist_backward)
 def cross_distances_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, _: Tensor) -> Tensor:
+    if not (grad.size and x.size):
+        return filled_like(x, 0)
     # PyTorch sums over the broadcast axes afterwards.
     x = _native.broadcast_to(x, grad.shape[:-2] + x.shape[-2:])
     return gradients(lambda x: cross_distances(x, y, p), grad, x)[0]

@@ -15,16 +15,18 @@ aten = torch.ops.aten
 LOWERINGS: dict[OpOverload, Callable[..., Any]] = {}
 _REFUSALS: dict[OpOverload, Callable[..., object] | None] = {}
 _ALLOWS_COMPLEX: dict[OpOverload, bool] = {}
+# Besides those that PyTorch's tags name.
+_READ_VALUES = (aten._linalg_check_errors, aten._assert_async, aten._pack_padded_sequence)
+_WRITES = (
+    "{} writes to an argument; give a lowering to an operator that returns new tensors instead"
+)
 
 
 def _overloads(op: OpOverload | OpOverloadPacket) -> Iterator[OpOverload]:
     """The overload itself, or those of a packet that compute new tensors."""
     if isinstance(op, OpOverload):
         if op._schema.is_mutable:
-            raise ValueError(
-                f"{op} writes to an argument; give a lowering to an operator that returns new "
-                "tensors instead"
-            )
+            raise ValueError(_WRITES.format(op))
         yield op
     elif isinstance(op, OpOverloadPacket):
         for name in op.overloads():
@@ -61,6 +63,8 @@ def lowers(
         allows_complex: Whether the function serves complex tensors and numbers too.
     """
     overloads = [overload for op in ops for overload in _overloads(op)]
+    if not overloads:
+        raise ValueError(_WRITES.format(ops[0]))
 
     def register(function: _F) -> _F:
         for op in overloads:
@@ -109,7 +113,7 @@ def depends_on_values(
     if op is aten.repeat_interleave.Tensor:
         return (kwargs or {}).get("output_size") is None
     return (
-        op.overloadpacket in (aten._linalg_check_errors, aten._assert_async)
+        op.overloadpacket in _READ_VALUES
         or torch.Tag.dynamic_output_shape in op.tags
         or torch.Tag.data_dependent_output in op.tags
     )

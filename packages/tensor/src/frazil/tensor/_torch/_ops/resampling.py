@@ -1,4 +1,4 @@
-"""Resizing images, with the gradients."""
+"""Resizing images and sampling them at given points, with the gradients."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._native import Tensor
 from ...nn import functional as F
-from .common import transposed
+from .common import gradients, only, transposed
 from .registry import aten, lowers, not_floating
 
 # Each operator's mode in `interpolate`.
@@ -67,3 +67,31 @@ def _register(name: str, mode: str) -> None:
 
 for _name, _mode in _MODES.items():
     _register(_name, _mode)
+
+
+@lowers(aten.grid_sampler, aten.grid_sampler_2d, aten.grid_sampler_3d, aten.cudnn_grid_sampler)
+def grid_sample(
+    x: Tensor, grid: Tensor, mode: int = 0, padding: int = 0, align_corners: bool = True
+) -> Tensor:
+    """The defaults are the only options that cuDNN has."""
+    return F.grid_sample(
+        x,
+        grid,
+        ("bilinear", "nearest", "bicubic")[mode],
+        ("zeros", "border", "reflection")[padding],
+        align_corners,
+    )
+
+
+@lowers(aten.grid_sampler_2d_backward, aten.grid_sampler_3d_backward)
+def grid_sample_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, *options: Any
+) -> tuple[Tensor | None, ...]:
+    *modes, wanted = options
+    found = gradients(lambda x, grid: grid_sample(x, grid, *modes), grad, x, grid)
+    return only((wanted[0], True), *found)
+
+
+lowers(aten.cudnn_grid_sampler_backward)(
+    lambda x, grid, grad: tuple(gradients(grid_sample, grad, x, grid))
+)

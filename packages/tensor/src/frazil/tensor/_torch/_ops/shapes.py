@@ -134,7 +134,7 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
 
 @lowers(aten.constant_pad_nd, allows_complex=True)
 def constant_pad(x: Tensor, amounts: Sequence[int], value: Scalar = 0) -> Tensor:
-    return F.pad(x, amounts, value=number_as(value, x.dtype))
+    return F.pad(x, amounts, value=number_as(value, x.dtype))  # type: ignore[arg-type]
 
 
 @lowers(aten.tril, allows_complex=True)

@@ -8,14 +8,13 @@ from ... import _native
 from ..._array import _elementwise as E
 from ..._array import _sorting as S
 from ..._array._dtypes import float32, float64, int32, int64, widen
-from ..._array._indexing import take
-from ..._array._manipulation import narrow
-from ..._array._nonzero import concrete_size, flat_nonzero
-from ..._array._reductions import diff
+from ..._array._manipulation import moveaxis, narrow
+from ..._array._nonzero import concrete_size
+from ..._array._quantiles import nanquantile, quantile
 from ..._native import Tensor
 from ..._transforms import vmap
 from ..._typing import Operand
-from .common import axis_of, checked, filled_like, with_an_axis
+from .common import axes_of, axis_of, checked, filled_like, with_an_axis
 from .promotion import promoted
 from .registry import aten, lowers
 
@@ -61,7 +60,16 @@ def _median_place(x: Tensor, axis: int, skips_nan: bool) -> Tensor:
 
 
 def _of_all(along_axis: Callable[..., _Pair]) -> Callable[[Tensor], Tensor]:
-    return lambda x: along_axis(x.flatten())[0] if x.size else filled_like(x, math.nan, ())
+    def lowering(x: Tensor) -> Tensor:
+        if not x.size:
+            return filled_like(x, math.nan, ())
+        found = along_axis(x.flatten())[0]
+        if x.dtype.kind != "f":
+            return found
+        # As the largest of those that are no larger, it shares its gradient among ties.
+        return E.where((x <= found) | E.isnan(found), x, -math.inf).max()
+
+    return lowering
 
 
 lowers(aten.max.dim)(_picking(lambda x, axis: x.argmax(axis=axis, keepdims=True)))
@@ -70,6 +78,35 @@ _median = lowers(aten.median.dim)(_picking(lambda x, axis: _median_place(x, axis
 _nanmedian = lowers(aten.nanmedian.dim)(_picking(lambda x, axis: _median_place(x, axis, True)))
 lowers(aten.median.default)(_of_all(_median))
 lowers(aten.nanmedian.default)(_of_all(_nanmedian))
+
+
+def _mode_place(x: Tensor, axis: int) -> Tensor:
+    """The last occurrence of the smallest among the most frequent values."""
+    order = moveaxis(_native.argsort(x, axis, False), axis, -1)
+    rows = _native.gather(moveaxis(x, axis, -1), order, -1)
+    counts = _native.iota(rows.shape[-1:], x.device) - search_sorted(rows, rows)
+    return moveaxis(_native.gather(order, counts.argmax(axis=-1, keepdims=True), -1), -1, axis)
+
+
+lowers(aten.mode)(_picking(_mode_place))
+
+
+def _quantile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def lowering(
+        x: Tensor,
+        q: Operand,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        return function(x, q, axes_of(x, dim), method=interpolation, keepdims=keepdim)
+
+    return lowering
+
+
+lowers(aten.quantile)(_quantile(quantile))
+lowers(aten.nanquantile)(_quantile(nanquantile))
 
 
 @lowers(aten.kthvalue)
@@ -142,33 +179,3 @@ def histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     places = E.minimum(((values - low) * bins / (high - low)).astype(int64), bins - 1)
     places = E.where((low <= values) & (values <= high), places, bins)
     return S.bincount(places, length=bins + 1)[:bins].astype(x.dtype)
-
-
-def _if_asked(is_asked: bool, x: Tensor) -> Tensor:
-    return x if is_asked else filled_like(x, 0, (0,))
-
-
-@lowers(aten._unique2)
-def unique(
-    x: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False
-) -> tuple[Tensor, ...]:
-    found = S.unique_all(x)
-    inverses = _if_asked(inverse or counts, found.inverse_indices)
-    return found.values, inverses, _if_asked(counts, found.counts)
-
-
-lowers(aten._unique)(lambda *args: unique(*args)[:2])
-
-
-@lowers(
-    aten.unique_consecutive, unless=lambda x, inverse=False, counts=False, dim=None: dim is not None
-)
-def unique_consecutive(
-    x: Tensor, inverse: bool = False, counts: bool = False, dim: None = None
-) -> tuple[Tensor, ...]:
-    flat = x.flatten()
-    is_first = _native.pad(flat[1:] != flat[:-1], [min(x.size, 1)], [0], True)
-    starts = flat_nonzero("unique_consecutive", is_first)
-    runs = (_native.cumulative("sum", is_first, 0) - 1).reshape(x.shape)
-    lengths = diff(starts, append=x.size)
-    return take(flat, starts), _if_asked(inverse, runs), _if_asked(counts, lengths)

@@ -86,16 +86,27 @@ def _sums(count: int, places: Tensor, values: Tensor) -> Tensor:
     return _native.scatter("add", empty, places[:, None], values, 0)
 
 
-def _maxima(count: int, places: Tensor, values: Tensor) -> Tensor:
-    """As `_sums`, with zeros where nothing goes. A tie's gradient goes to its first row."""
+def with_gradient_by_frequency(rows: Tensor, indices: Tensor, count: int) -> Tensor:
+    """Rows from a table of `count`, each with its gradient divided by how often it occurs."""
+    each = _native.full((indices.size, 1), 1, int64, indices.device)
+    uses = _native.embedding(_sums(count, indices.flatten(), each), indices)
+    fixed = E.stop_gradient(rows)
+    return fixed + (widen(E.where(E.isfinite(fixed), rows - fixed, 0)) / uses).astype(rows.dtype)
+
+
+def first_maxima(count: int, places: Tensor, values: Tensor) -> Tensor:
+    """For each place and column, the first of the largest rows that go there, or `len(values)`."""
     shape, index, fixed = (count, values.shape[1]), places[:, None], E.stop_gradient(values)
     lowest = full(shape, -math.inf, dtype=values.dtype, device=values.device)
     best = _native.gather(_native.scatter("max", lowest, index, fixed, 0), index, 0)
     none, numbers = len(values), _native.iota((len(values), 1), values.device)
     winners = E.where((fixed == best) | E.isnan(fixed), numbers, none)
-    first = _native.scatter(
-        "min", _native.full(shape, none, int64, index.device), index, winners, 0
-    )
+    return _native.scatter("min", _native.full(shape, none, int64, index.device), index, winners, 0)
+
+
+def _maxima(count: int, places: Tensor, values: Tensor) -> Tensor:
+    """As `_sums`, with zeros where nothing goes. A tie's gradient goes to its first row."""
+    first = first_maxima(count, places, values)
     return _native.gather(_native.pad(values, (0, 0), (1, 0), 0), first, 0)
 
 
@@ -193,11 +204,7 @@ def embedding_bag(
     rows = widen(_native.embedding(weight, indices))
     each = _native.full((input.size, 1), 1, int64, input.device)
     if scale_grad_by_freq:
-        uses, fixed = (
-            _native.embedding(_sums(len(weight), indices, each), indices),
-            E.stop_gradient(rows),
-        )
-        rows = fixed + E.where(E.isfinite(fixed), rows - fixed, 0) / uses
+        rows = with_gradient_by_frequency(rows, indices, len(weight))
     if factors is not None:
         rows = rows * factors.reshape(input.size, 1)
     if offsets is None and padding is None and mode != "max":
