@@ -83,8 +83,3 @@ TEST_CASE("libraries are kept apart where cuBLAS is at fault") {
   CHECK(!libraries_must_not_overlap({100, 130300}));
   CHECK(!libraries_must_not_overlap({120, 130100}));
 }
-
-TEST_CASE("depthwise convolutions are checked before cuDNN 9.24") {
-  CHECK(confuses_depthwise_shapes(92302));
-  CHECK(!confuses_depthwise_shapes(92400));
-}

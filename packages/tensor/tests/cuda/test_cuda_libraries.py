@@ -276,7 +276,6 @@ def test_attention_with_dropout_under_every_transform(device, rng):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_depthwise_convolutions_of_several_sizes_in_turn(cuda, rng, dtype):
-    """cuDNN before 9.24 may confuse them, so each is also run again after the others."""
     for size in [(56, 56), (28, 28), (14, 28), (28, 14), (7, 7)] * 2:
         arrays = rng.standard_normal((4, 32, *size)), rng.standard_normal((32, 1, 3, 3))
         check(partial(F.conv2d, padding=1, groups=32), arrays, dtype, cuda)

@@ -304,9 +304,7 @@ RoutinePtr Dnn::routine(const dnn::Convolution& problem, bool tunes) {
     };
     // Other engines may call cuBLASLt too, so where that could go wrong even the first is checked.
     const Contraction c = contraction_of(problem);
-    const bool is_depthwise = problem.w.dims[1] == 1 && problem.x.dims[1] > 1;
-    const bool checks = tunes || may_lose_tail(context_.platform, c.dtype, c.terms()) ||
-                        (is_depthwise && confuses_depthwise_shapes(dnn::library_version()));
+    const bool checks = tunes || may_lose_tail(context_.platform, c.dtype, c.terms());
     return std::make_shared<TunedRoutine>(context_, (blas ? blas->version() : "") + platform_ + key,
                                           checks ? std::optional(c) : std::nullopt, tunes, true,
                                           finder);

@@ -85,9 +85,6 @@ bool may_lose_tail(const Platform& platform, DType dtype, int64_t terms) {
          terms > 2 * kUsualStage && terms % kUsualStage != 0;
 }
 
-// Neither the engines nor the first version are known, so results are checked instead.
-bool confuses_depthwise_shapes(int64_t cudnn) { return cudnn < 92400; }
-
 bool is_faulty(const Platform& platform, int64_t cudnn, const ConvolutionTraits& convolution,
                const std::string& engine) {
   const std::string family = engine.substr(0, engine.find('_'));

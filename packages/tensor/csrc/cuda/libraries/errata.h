@@ -35,9 +35,6 @@ bool libraries_must_not_overlap(const Platform& platform);
 // Whether a sum of so many terms may lose its last ones, if cuDNN has cuBLASLt compute it.
 bool may_lose_tail(const Platform& platform, DType dtype, int64_t terms);
 
-// Whether a depthwise convolution may be wrong after one of another height or width has run.
-bool confuses_depthwise_shapes(int64_t cudnn);
-
 // A pass of a convolution, each of whose results sums `terms` products.
 struct ConvolutionTraits {
   Convolution::Pass pass;
