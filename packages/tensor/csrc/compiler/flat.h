@@ -59,6 +59,10 @@ class Lowering {
   std::unordered_map<uint64_t, Ids> ids_;  // By node id: decompositions' nodes die early.
 };
 
+// The same result from a product whose rows are aligned, or null unless the node is a product that
+// would gain by that.
+Array aligned_product(const Node& node);
+
 // The nodes that are still to be computed for these arrays, inputs first.
 Nodes pending(const Arrays& outputs);
 

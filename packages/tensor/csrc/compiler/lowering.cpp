@@ -32,11 +32,12 @@ void Lowering::add(const std::shared_ptr<Node>& node) {
   const Primitive& primitive = *node->primitive;
   Ids outputs;
   const uint64_t since = next_node_id();
-  const Array direct = primitive.role() == Role::Kernel ? direct_gather(*node) : Array();
+  Array better = primitive.role() == Role::Kernel ? direct_gather(*node) : Array();
+  if (!better) better = aligned_product(*node);
   if (primitive.role() == Role::Alias) {
     outputs = {value_of(node->inputs[0])};
-  } else if (direct || primitive.role() == Role::Composite) {
-    const Arrays results = direct ? Arrays{direct} : primitive.decompose(node->inputs, node->specs);
+  } else if (better || primitive.role() == Role::Composite) {
+    const Arrays results = better ? Arrays{better} : primitive.decompose(node->inputs, node->specs);
     for (const auto& inner : collect(results, [&](const Node& n) { return n.id >= since; })) {
       add(inner);
     }

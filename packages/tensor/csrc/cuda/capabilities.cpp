@@ -14,7 +14,8 @@ const Capabilities& capabilities() {
     gpu.arithmetic_cost = 1;
     gpu.small_write_cost = 16 << 20;
     gpu.name_if_fused = name_if_fused;
-    gpu.prefers_channels_last = true;          // For tensor cores.
+    gpu.prefers_channels_last = true;  // For tensor cores.
+    gpu.product_alignment = 16;
     gpu.needs_moderate_attention_bias = true;  // For cuDNN.
     gpu.has_recurrent_kernel = true;           // cuDNN's.
     gpu.sums_narrow_floats = true;             // NCCL does.

@@ -35,6 +35,8 @@ struct Capabilities {
   const char* (*name_if_fused)(const AnchoredFusion&) = nullptr;
   // Convolutions of 16-bit floats are fastest with the channels last in memory.
   bool prefers_channels_last = false;
+  // Products of 16-bit floats, or in TF32, are fastest if each row has a multiple of so many bytes.
+  int product_alignment = 1;
   // Attention of several 16-bit queries needs a bias of moderate size: see attention_bias.h.
   bool needs_moderate_attention_bias = false;
   // It has the kernels of recurrence.h. Elsewhere a recurrent layer is a scan from the start.
