@@ -182,6 +182,7 @@ bool CpuBackend::try_run(Attention& kernel) {
 
 bool CpuBackend::try_run(AttentionGradient& kernel) {
   if (compute_type(kernel.d_out.dtype) != kFloat32 || kernel.forward.has_dropout()) return false;
+  if (kernel.d_bias.rank() != 0) return false;
   const auto stage = [&](View& view) {
     allocate(view);
     return staging_for(view, kFloat32);

@@ -169,6 +169,7 @@ struct AttentionGradient {
   View d_q;
   View d_k;
   View d_v;
+  View d_bias = {};  // Of the bias's shape and dtype. It is not wanted if it has no axes.
 };
 
 }  // namespace frazil::tensor

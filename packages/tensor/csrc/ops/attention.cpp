@@ -23,9 +23,14 @@ Array grouped(const Array& x, const Array& k) {
   return reshape(x, {x.shape(0), k.shape(1), x.shape(1) / k.shape(1) * x.shape(2), x.shape(3)});
 }
 
+// a @ b in the compute type of `narrow`, the attention's dtype. TF32 holds any 16-bit float.
+Array wide_product(const Array& a, const Array& b, DType narrow) {
+  return matmul(widened(a), widened(b), size_of(narrow) == 2);
+}
+
 // rows @ matrix, each head with its group's matrix.
 Array per_head(const Array& rows, const Array& matrix) {
-  return reshape(matmul(grouped(widened(rows), matrix), widened(matrix)),
+  return reshape(wide_product(grouped(widened(rows), matrix), matrix, matrix.dtype()),
                  with_extent(rows.shape(), 3, matrix.shape(3)));
 }
 
@@ -167,31 +172,54 @@ class AttentionBase : public Primitive {
   Options options_;
 };
 
-// From q, k, v, the output, the logsumexp and the output's cotangent.
+// From q, k, v, the output, the logsumexp and the output's cotangent, to the cotangents of q, k and
+// v, and perhaps of the bias.
 class Backward final : public AttentionBase {
  public:
-  explicit Backward(const Options& options) : AttentionBase("attention_gradient", 6, options) {}
+  Backward(const Options& options, bool of_bias)
+      : AttentionBase("attention_gradient", 6, options), of_bias_(of_bias) {}
+
+  Attributes attributes() const override {
+    if (!of_bias_) return AttentionBase::attributes();
+    return {{"scale", options_.scale},
+            {"causal", options_.causal},
+            {"dropout", options_.dropout},
+            {"of_bias", true}};
+  }
 
   bool run(Backend& backend, Views& in, Views& out) const override {
     AttentionGradient gradient{kernel(in, in[3], in[4]), in[5], out[0], out[1], out[2]};
+    if (of_bias_) gradient.d_bias = out[3];
     if (!offer(backend, in, gradient)) return false;
     out = {gradient.d_q, gradient.d_k, gradient.d_v};
+    if (of_bias_) out.push_back(gradient.d_bias);
     return true;
   }
 
-  Arrays decompose(const Arrays& in, const Specs&) const override {
+  // Joined to the batch axis, the mapped axis could be summed over with it.
+  Arrays vmap(const Batch& batch) const override {
+    return of_bias_ ? Primitive::vmap(batch) : AttentionBase::vmap(batch);
+  }
+
+  Arrays decompose(const Arrays& in, const Specs& specs) const override {
     const Array &q = in[0], &k = in[1], &v = in[2], g = widened(in[5]);
     const Softmax softmax(q, k, bias_of(in), options_);
     const Array p = softmax.weights / softmax.total;
     const Array keep = keep_of(in);
     const auto dropped = [&](const Array& x) { return keep ? x * keep : x; };
-    const Array ds = p * (dropped(per_head(g, matrix_transpose(v))) - sum(g * in[3], {3}, true)) *
-                     options_.scale;
+    const Array ds = p * (dropped(per_head(g, matrix_transpose(v))) - sum(g * in[3], {3}, true));
     const auto over_queries = [&](const Array& a, const Array& b) {
-      return astype(matmul(matrix_transpose(grouped(a, k)), grouped(b, k)), k.dtype());
+      return wide_product(matrix_transpose(grouped(a, k)), grouped(b, k), k.dtype());
     };
-    return {astype(per_head(ds, k), q.dtype()), over_queries(ds, q), over_queries(dropped(p), g)};
+    Arrays found{per_head(ds, k) * options_.scale, over_queries(ds, q) * options_.scale,
+                 over_queries(dropped(p), g)};
+    if (of_bias_) found.push_back(sum_to(ds, specs[3].shape));
+    for (size_t i = 0; i < found.size(); ++i) found[i] = astype(found[i], specs[i].dtype);
+    return found;
   }
+
+ private:
+  bool of_bias_;
 };
 
 class Forward final : public AttentionBase {
@@ -211,13 +239,17 @@ class Forward final : public AttentionBase {
 
   Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
     const Array bias = bias_of(site.inputs);
-    if (g[1] || (bias && wanted[required_])) return AttentionBase::vjp(site, g, wanted);
+    const bool of_bias = bias && wanted[required_];
+    if (g[1] || (of_bias && is_seeded())) return AttentionBase::vjp(site, g, wanted);
     const Arrays& in = site.inputs;
     Arrays inputs{in[0], in[1], in[2], site.outputs[0], site.outputs[1], g[0]};
     if (options_.dropout) inputs.push_back(in[required_ - 1]);
     if (bias) inputs.push_back(bias);
-    return make_nodes(std::make_shared<Backward>(options_), inputs,
-                      {in[0].spec(), in[1].spec(), in[2].spec()});
+    Specs specs{in[0].spec(), in[1].spec(), in[2].spec()};
+    if (of_bias) specs.push_back(bias.spec());
+    Arrays found = make_nodes(std::make_shared<Backward>(options_, of_bias), inputs, specs);
+    if (of_bias && options_.dropout) found.insert(found.begin() + 3, Array());
+    return found;
   }
 };
 

@@ -100,7 +100,7 @@ def test_the_gradient_of_a_mask_that_hides_a_row(device, rng, dtype):
         return F.scaled_dot_product_attention(*inputs, mask, scale=1).sum()
 
     want = ft.grad(lambda mask: (F.softmax(q @ k.mT + mask, -1) @ v).sum())(mask)
-    np.testing.assert_allclose(ft.grad(fused)(mask), want, atol=1e-5)
+    np.testing.assert_allclose(ft.grad(fused)(mask), want, atol=TOLERANCE[dtype])
 
 
 @pytest.mark.parametrize("need_weights", [False, True])

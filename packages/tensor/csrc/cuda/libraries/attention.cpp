@@ -125,21 +125,23 @@ View shared_among_keys(Backend& backend, const View& d_out, View absorbed, const
   return result;
 }
 
-// Whether q, k and v are side by side in each row of one dense array, as one projection makes them.
-// If so, `starts` gets their places in a row.
+// Whether q, k and v lie as if side by side in each row of one dense array, as one projection makes
+// them. If so, `starts` gets their places in a row. A recording gives each of its inputs a buffer
+// of its own, and then they are taken to come in that order.
 bool is_packed(const Attention& in, int64_t (&starts)[3]) {
   const View* views[] = {&in.q, &in.k, &in.v};
   const int64_t row = in.q.strides[2], length = in.q.shape[2];
   const int64_t first = std::min({in.q.offset, in.k.offset, in.v.offset});
+  const bool shared = in.k.buffer == in.q.buffer && in.v.buffer == in.q.buffer;
   std::vector<std::pair<int64_t, int64_t>> spans;
   for (int i = 0; i < 3; ++i) {
     const View& view = *views[i];
-    if (view.buffer != in.q.buffer || view.shape[2] != length || view.strides[2] != row ||
+    if (view.shape[2] != length || view.strides[2] != row ||
         (view.shape[1] != 1 && view.strides[1] != view.shape[3]) ||
         (view.shape[0] != 1 && view.strides[0] != length * row)) {
       return false;
     }
-    starts[i] = view.offset - first;
+    starts[i] = shared ? view.offset - first : i == 0 ? 0 : spans.back().second;
     spans.emplace_back(starts[i], starts[i] + view.shape[1] * view.shape[3]);
   }
   std::sort(spans.begin(), spans.end());
@@ -171,10 +173,13 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
   if (!suits_cudnn(kernel.forward)) return false;
   Attention in = kernel.forward;
   const Queue::Lock lock(context.queue);
+  const bool wants_bias = kernel.d_bias.rank() != 0;
+  if (wants_bias) in.bias = dense(in.bias);  // Entries that share memory each have a gradient.
   dnn::Attention problem = arrange(*this, in);
   // Both passes must draw the same mask.
   if (in.seed.buffer && !context.dnn().routine(problem)->load()) return false;
   problem.backward = true;
+  problem.bias_gradient = wants_bias;
   problem.d_out = problem.out;
   // Gradients that are packed in the same way need no copy to be joined.
   int64_t starts[3] = {};
@@ -223,6 +228,8 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
     command.add(view, false);
   for (const View* view : {&kernel.d_q, &kernel.d_k, &kernel.d_v}) command.add(*view, true);
   for (const View* view : {&q_lengths, &k_lengths}) command.add(*view, false);
+  if (wants_bias) allocate(kernel.d_bias);
+  command.add(kernel.d_bias, true);
   submit(std::move(command));
   return true;
 }

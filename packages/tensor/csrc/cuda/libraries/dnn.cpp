@@ -63,7 +63,7 @@ std::string key_of(const dnn::Attention& p) {
                  p.keep.has_value(), rate_bits});
   describe(key, {&p.q, &p.k, &p.v, &p.out, &p.d_out, &p.dq, &p.dk, &p.dv});
   if (p.bias) describe(key, {&*p.bias});
-  if (p.bias) describe(key, {int64_t(p.bias_type)});
+  if (p.bias) describe(key, {int64_t(p.bias_type), p.bias_gradient});
   return key;
 }
 

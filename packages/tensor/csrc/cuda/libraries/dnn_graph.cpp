@@ -49,7 +49,8 @@ enum AttentionUid {
   kDk,
   kDv,
   kQLength,
-  kKLength
+  kKLength,
+  kDBias
 };
 
 // Some engines ask for many gigabytes, and are rarely faster for it.
@@ -220,9 +221,14 @@ Engines::Engines(Handle& handle, const Attention& problem, bool fallback)
   if (problem.backward) {
     const Tensor stats = input(graph, rows, kStats);
     stats->set_data_type(fe::DataType_t::FLOAT);
-    auto [dq, dk, dv] = graph.sdpa_backward(
-        q, k, v, input(graph, problem.out, kOut), input(graph, problem.d_out, kDOut), stats,
-        scores<fe::graph::SDPA_backward_attributes>(graph, problem));
+    auto attributes = scores<fe::graph::SDPA_backward_attributes>(graph, problem);
+    if (problem.bias_gradient) {
+      const Tensor d_bias = input(graph, *problem.bias, kDBias);
+      d_bias->set_data_type(data_type(problem.bias_type));
+      attributes.set_dbias(d_bias);
+    }
+    auto [dq, dk, dv] = graph.sdpa_backward(q, k, v, input(graph, problem.out, kOut),
+                                            input(graph, problem.d_out, kDOut), stats, attributes);
     output(dq, problem.dq, kDq);
     output(dk, problem.dk, kDk);
     output(dv, problem.dv, kDv);
