@@ -267,3 +267,24 @@ def test_more_than_two_to_the_31_elements(cuda, length):
     assert (top[-1].item(), ft.sum(top).item(), ft.max(gaps[:-1]).item()) == (3, 3, 0)
     doubled, sums = ft.jit(lambda x: (y := x + x, ft.sum(y, axis=0)))(x)
     assert_array_equal([doubled[-1], sums], [np.arange(length) % 4 * 2] * 2)
+
+
+@pytest.mark.parametrize("crossed", ["x", "g", "xg"])
+def test_rows_of_transposed_operands(draw, crossed):
+    def operand(name):
+        if name not in crossed:
+            return draw((3, 1100, 384))
+        return tuple(x.mT for x in draw((3, 384, 1100)))
+
+    tensors, values = zip(operand("x"), draw(384), draw(384), operand("g"), strict=True)
+    y, dx, dw, _ = layer_norm_with_gradients(*tensors)
+    want_y, want_dx, terms = normalized(*values, -1)
+    for got, want in (y, want_y), (dx, want_dx), (dw, terms.sum((0, 1))):
+        assert_near(got, want, "float32")
+
+
+def test_a_large_copy_into_unaligned_rows(draw):
+    x, values = draw((1100, 1024), "bfloat16")
+    assert_array_equal(
+        doubles(ft.concat([x[:, :1001], x[:, :2]], axis=1)), values[:, [*range(1001), 0, 1]]
+    )

@@ -119,6 +119,22 @@ def test_convolution(cuda, rng, case, dtype, channels_last):
     check(convolve, [np.moveaxis(x, 1, axis).copy(), rng.standard_normal(w_shape)], dtype, cuda)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_depthwise_convolutions_of_any_geometry(cuda, seed):
+    rng = np.random.default_rng(seed)
+    channels = int(rng.choice([8, 9, 30, 72, 144, 202]))
+    window, stride, dilation = (rng.integers(1, most, 2) for most in (8, 5, 3))
+    padding = rng.integers(0, window + 1)
+    image = (window - 1) * dilation + rng.integers(1, 40, 2)
+    geometry = [tuple(map(int, pair)) for pair in (stride, padding, dilation)]
+    arrays = [
+        rng.standard_normal((3, channels, *image)),
+        rng.standard_normal((channels, 1, *window)),
+    ]
+    dtype = ["bfloat16", "float32", "float16"][seed % 3]
+    check(lambda x, w: _native.convolution(x, w, *geometry, channels), arrays, dtype, cuda)
+
+
 def attend(mask=None, causal=False):
     def function(q, k, v):
         on_device = None if mask is None else ft.asarray(mask, device=q.device)
@@ -252,6 +268,32 @@ def test_attention_with_dropout(cuda, rng, groups, queries, keys, causal, masked
 
     shapes = [(2, 4, queries, 64), (2, groups, keys, 64), (2, groups, keys, 64)]
     check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+@pytest.mark.parametrize(
+    ("bias", "groups", "queries", "keys", "causal", "drops"),
+    [
+        ((1, 4), 4, 128, 128, False, False),
+        ((1, 4), 4, 49, 49, False, False),
+        ((3, 4), 4, 49, 49, False, False),
+        ((3, 4), 2, 64, 200, True, True),
+        ((3, 1), 4, 128, 128, True, False),
+        ((1, 1), 1, 37, 70, False, True),
+    ],
+)
+@pytest.mark.parametrize("wide", [False, True], ids=["narrow", "wide"])
+def test_the_gradient_of_attentions_bias(
+    cuda, rng, bias, groups, queries, keys, causal, drops, wide
+):
+    keep = rng.random((3, 4, queries, keys)) < 0.7
+
+    def function(q, k, v, bias):
+        kept = ft.asarray(keep, device=q.device) if drops else None
+        bias = bias + ft.zeros((), device=q.device) if wide else bias
+        return _native.attention(q, k, v, bias, causal, 0.2, kept)
+
+    shapes = [(3, 4, queries, 32), *[(3, groups, keys, 32)] * 2, (*bias, queries, keys)]
+    check(function, [rng.standard_normal(shape) for shape in shapes], "bfloat16", cuda)
 
 
 def test_attention_with_dropout_under_every_transform(device, rng):

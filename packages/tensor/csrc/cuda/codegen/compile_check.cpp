@@ -96,6 +96,18 @@ void collect_rows(SourceCollector& collector, DType dtype, const Shape& shape) {
             {Fused::Full, Fused::Row, Fused::Across}});
 }
 
+void collect_depthwise(SourceCollector& collector, DType dtype) {
+  for (auto pass :
+       {Convolution::Forward, Convolution::InputGradient, Convolution::WeightGradient}) {
+    Convolution kernel{pass,
+                       {{2, 2}, {2, 2}, {1, 1}, 96},
+                       collector.empty({64, 96, 56, 56}, dtype),
+                       collector.empty({96, 1, 5, 5}, dtype),
+                       collector.empty({64, 96, 28, 28}, dtype)};
+    collector.try_depthwise(kernel);
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> example_sources(DType dtype) {
@@ -106,6 +118,7 @@ std::vector<std::string> example_sources(DType dtype) {
     collect_rows(collector, dtype, {4096, 256});
     collect_rows(collector, dtype, {4096, 50001});
   }
+  if (dtype == DType::BFloat16) collect_depthwise(collector, dtype);
   if (dtype == DType::Float32) {
     collect_templates(collector, dtype, {3, 5});
     collect_templates(collector, dtype, {1 << 17, 1 << 16});

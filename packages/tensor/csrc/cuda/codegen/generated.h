@@ -19,6 +19,8 @@ class GeneratedKernels : public Backend {
   using Backend::try_run;
   bool try_run(const Fused& kernel) override;
   void restore(const Gather& kernel, const View& flag) override;
+  // Declines unless each channel has one filter of its own. Images come out with the channels last.
+  bool try_depthwise(Convolution& kernel);
 
  protected:
   virtual void launch(const Launch& launch) = 0;
@@ -31,6 +33,8 @@ class GeneratedKernels : public Backend {
   bool try_sweep(const Fused& kernel);
   bool try_rows(const Fused& kernel);
   bool try_long_rows(const Fused& kernel);
+  // Either of the last two, on row-major copies of the operands that lie across the rows.
+  bool try_any_rows(const Fused& kernel);
 
   View sorting_order(const Scatter& kernel);
 };

@@ -14,8 +14,9 @@ namespace {
 constexpr int64_t kMapBytes = 32;       // that a thread loads before it computes
 constexpr int64_t kMapCode = 768;       // instructions after unrolling, which NVRTC pays for
 constexpr int64_t kLargeMap = 1 << 20;  // elements, from which a second launch costs little
-constexpr int64_t kTileLength = 32;     // along the outputs' fastest axis
-constexpr int64_t kTileHeight = 64;     // along a transposed input's
+constexpr int64_t kLongRow = 256;
+constexpr int64_t kTileLength = 32;  // along the outputs' fastest axis
+constexpr int64_t kTileHeight = 64;  // along a transposed input's
 // Each entry of a batch is in the kernel's argument, whose size is fixed at compile time.
 constexpr int64_t kFewWords = 256, kManyWords = 2000;
 
@@ -75,6 +76,13 @@ Map tiled(const Map& kernel) {
   });
 }
 
+// Whether a simplified map is large, and has long rows that vector accesses do not divide.
+bool has_ragged_rows(const Map& kernel) {
+  const Shape& shape = kernel.outputs.front().shape;
+  return shape.size() > 1 && element_count(shape) >= kLargeMap && shape.back() >= kLongRow &&
+         shape.back() % kMaxWidth != 0;
+}
+
 // Whether several inputs of a simplified map vary only along its last axis.
 bool has_channels(const Map& kernel) {
   const Shape& shape = kernel.outputs.front().shape;
@@ -86,7 +94,7 @@ bool has_channels(const Map& kernel) {
 }
 
 // All but the table of a batch. Entries of one must not differ by their sizes alone.
-Launch plan(const Map& simple, bool batched) {
+Launch plan(const Map& simple, bool batched, int widest = kMaxWidth) {
   const Map kernel = tiled(simple);
   const View& first = kernel.outputs.front();
   Launch map(kMap, operands_of(kernel.inputs, kernel.outputs), first.size());
@@ -95,8 +103,12 @@ Launch plan(const Map& simple, bool batched) {
   std::iota(axes.begin(), axes.end(), 0);
   const Loop loop(first.shape, axes, map.operands);
   const bool flat = loop.shape.size() == 1;
-  const int width = map.width_for(loop, kMaxWidth, nullptr, flat);
+  const int width = map.width_for(loop, widest, nullptr, flat);
   map.add_operands(loop, width);
+  // Each lane of an unaligned piece is stored by itself, and a warp would write every sector in
+  // parts.
+  if (map.access.find('u', kernel.inputs.size()) != std::string::npos)
+    return plan(simple, batched, 1);
   map.add_loop("Elements", loop, batched && !flat ? 4 : 1);
 
   Staging staging{{kernel.outputs.size(), Fused::Full}};
@@ -146,19 +158,24 @@ void GeneratedKernels::run(const Map& given) {
   const Map kernel = simplified(given);
   const Shape& shape = kernel.outputs.front().shape;
   const int last = int(shape.size()) - 1;
+  // What is left over from whole tiles or vectors is a map of its own.
+  const auto run_in_two = [&](int axis, int64_t whole) {
+    run(with_views(kernel, [&](View& view) { view.shape[axis] = whole; }));
+    run(with_views(kernel, [&](View& view) {
+      view.shape[axis] -= whole;
+      view.offset += whole * view.strides[axis];
+    }));
+  };
   if (element_count(shape) >= kLargeMap) {
     if (const int crossing = crossing_axis(kernel); crossing >= 0) {
-      // What is left over from whole tiles is a map of its own.
       for (const auto& cut : {std::pair{crossing, kTileHeight}, {last, kTileLength}}) {
         const int axis = cut.first;
         const int64_t rest = shape[axis] % cut.second, whole = shape[axis] - rest;
         if (rest == 0 || whole == 0 || (axis == last && whole == kTileLength)) continue;
-        run(with_views(kernel, [&](View& view) { view.shape[axis] = whole; }));
-        return run(with_views(kernel, [&](View& view) {
-          view.shape[axis] = rest;
-          view.offset += whole * view.strides[axis];
-        }));
+        return run_in_two(axis, whole);
       }
+    } else if (has_ragged_rows(kernel)) {
+      return run_in_two(last, shape[last] - shape[last] % kMaxWidth);
     } else if (has_channels(kernel)) {
       Axes steps(last);
       std::iota(steps.begin(), steps.end(), 0);
@@ -176,7 +193,12 @@ void GeneratedKernels::run_together(const std::vector<Map>& kernels) {
   if (kernels.size() == 1) return run(kernels[0]);
   std::map<std::string, std::vector<Launch>> batches;
   for (const Map& kernel : kernels) {
-    Launch entry = plan(simplified(kernel), true);
+    const Map simple = simplified(kernel);
+    if (has_ragged_rows(simple)) {
+      run(simple);
+      continue;
+    }
+    Launch entry = plan(simple, true);
     batches[entry.key()].push_back(std::move(entry));
   }
   for (const auto& [key, entries] : batches) {

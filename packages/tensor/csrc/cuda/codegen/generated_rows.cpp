@@ -35,7 +35,52 @@ bool is_crosswise(const Lines& plan) {
   return plan.columns && plan.steps.count() > 32 && plan.launch.elements >= 1 << 20;
 }
 
+// The same of one large operand.
+bool lies_across(const View& view, const Axes& axes) {
+  const View own = unrepeated(view, view.rank());
+  int64_t length = 1;
+  for (int axis : axes) length *= own.shape[axis];
+  return view.buffer && own.size() >= 1 << 20 && length > 32 &&
+         !std::binary_search(axes.begin(), axes.end(), traversal_order(view).back());
+}
+
+int64_t bytes_of(const View& view) {
+  return view.buffer ? unrepeated(view, view.rank()).size() * size_of(view.dtype) : 0;
+}
+
+// Whether transposing some operands moves fewer bytes than a pass for each reduction would.
+bool repays_transposing(const Fused& kernel) {
+  int64_t read = 0, crossed = 0, reductions = count_of(kernel, Fused::Across);
+  for (const Instruction& instruction : kernel.program.code)
+    reductions += instruction.code == Instruction::Reduce;
+  for (const View& input : kernel.inputs) read += bytes_of(input);
+  for (const std::vector<View>* views : {&kernel.inputs, &kernel.outputs}) {
+    for (const View& view : *views) crossed += lies_across(view, kernel.axes) ? bytes_of(view) : 0;
+  }
+  return 2 * crossed < reductions * read || !Lines(kRows, kernel).columns;
+}
+
 }  // namespace
+
+bool GeneratedKernels::try_any_rows(const Fused& given) {
+  Fused kernel = given;
+  if (repays_transposing(kernel)) {
+    for (std::vector<View>* views : {&kernel.inputs, &kernel.outputs}) {
+      for (View& view : *views) {
+        if (!lies_across(view, kernel.axes)) continue;
+        const View own = unrepeated(view, view.rank()), rows = empty(own.shape, own.dtype);
+        if (views == &kernel.inputs) copy(own, rows);
+        view = repeated(rows, kernel.shape);
+      }
+    }
+  }
+  if (!try_rows(kernel) && !try_long_rows(kernel)) return false;
+  for (size_t i = 0; i < kernel.outputs.size(); ++i) {
+    if (kernel.outputs[i].buffer != given.outputs[i].buffer)
+      copy(kernel.outputs[i], given.outputs[i]);
+  }
+  return true;
+}
 
 bool GeneratedKernels::try_rows(const Fused& kernel) {
   Lines plan(kRows, kernel);

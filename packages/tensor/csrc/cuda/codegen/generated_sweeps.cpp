@@ -216,7 +216,7 @@ bool GeneratedKernels::try_run(const Fused& given) {
   // In rows of one element an input could serve a Row output after a Full one has overwritten it.
   const bool single = std::all_of(kernel.axes.begin(), kernel.axes.end(),
                                   [&](int axis) { return kernel.shape[axis] == 1; });
-  return one_sweep && !single ? try_sweep(kernel) : try_rows(kernel) || try_long_rows(kernel);
+  return one_sweep && !single ? try_sweep(kernel) : try_any_rows(kernel);
 }
 
 }  // namespace frazil::tensor::cuda

@@ -6,7 +6,7 @@ namespace frazil::tensor::cuda {
 
 bool Dispatcher::try_run(Convolution& kernel) {
   // The convolution that this submits in its place has many channels.
-  if (run_with_few_channels(*this, kernel)) return true;
+  if (run_with_few_channels(*this, kernel) || try_depthwise(kernel)) return true;
   View& output = kernel.output();
   if (!dnn_type(output.dtype)) return false;
   // Tensor cores want channels last. The other float32 kernels are at home in either layout.
