@@ -101,17 +101,6 @@ def test_training_follows_eager(device, layout):
         lambda x, w: x + torch.tensor([1.0, 2, 3, 4, 5], device=x.device) * torch.tensor(2.0),
         lambda x, w: (x.cpu().tanh() @ w.cpu()).to(x.device),
     ],
-    ids=[
-        "transposed",
-        "layout",
-        "gaps",
-        "expanded",
-        "aliases",
-        "inputs",
-        "constants",
-        "literals",
-        "devices",
-    ],
 )
 def test_results_have_the_values_and_strides_of_eager(device, function):
     check(function, *leaves(device, (4, 5), (5, 6)))

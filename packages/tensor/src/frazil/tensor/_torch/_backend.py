@@ -6,18 +6,21 @@ instead, so AOTAutograd gets two outlines that only tell it what goes in and wha
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition
+from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
 
 from . import _in_pytorch
 from ._compiled import CompiledGraph
 from ._decompositions import decompositions
 from ._fx import Joint
+from ._idioms import recognizing
 
 _Boxed = Callable[[list[Any]], Any]
 
@@ -79,7 +82,17 @@ class _Compiler:
         )
 
     def forward(self, module: GraphModule, inputs: Any) -> _Boxed:
-        return _boxed(self._graph.forward) if self._graph else _unchanged(module)
+        if (graph := self._graph) is None:
+            return _unchanged(module)
+        # From 2.14 on, PyTorch keeps a flag for each saved tensor, and the outline declares none.
+        flags = getattr(TracingContext.get().fw_metadata, "saved_tensor_is_graph_input", [])
+
+        def forward(arguments: list[Any]) -> list[Any]:
+            values = graph.forward(arguments)
+            flags.extend([True] * (len(values) - len(flags)))
+            return values
+
+        return _boxed(forward)
 
     def backward(self, module: GraphModule, inputs: Any) -> _Boxed:
         return _boxed(self._graph.backward) if self._graph else _unchanged(module)
@@ -87,6 +100,29 @@ class _Compiler:
     def inference(self, module: GraphModule, inputs: Any) -> _Boxed:
         self._compile(module, None)
         return self.forward(module, inputs)
+
+
+@contextmanager
+def _recognizing_idioms(module: GraphModule) -> Iterator[None]:
+    """Meanwhile the graph's own calls go through `recognizing`, and none of AOTAutograd's do."""
+    graph, entered = module.graph, ExitStack()
+
+    def enter() -> None:
+        entered.enter_context(recognizing(graph))
+
+    def leave() -> None:
+        entered.close()
+
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        first = graph.call_function(enter)
+    with graph.inserting_before(graph.output_node()):
+        last = graph.call_function(leave)
+    try:
+        with entered:
+            yield
+    finally:
+        graph.erase_node(first)
+        graph.erase_node(last)
 
 
 def compile_graph(
@@ -104,11 +140,13 @@ def compile_graph(
         node.target is torch.ops.higher_order.invoke_subgraph for node in module.graph.nodes
     )
     compiler = _Compiler("it has a nested compile region" if has_regions else None)
-    return aot_autograd(
+    backend = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
         inference_compiler=compiler.inference,
         partition_fn=compiler.partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(module, inputs)
+    )
+    with _recognizing_idioms(module):
+        return backend(module, inputs)

@@ -75,9 +75,10 @@ class CompiledGraph:
         profile: While it is a list, each call also times its kernels, and appends their rows.
     """
 
+    profile: list[Any] | None = None
+
     def __init__(self, joint: Joint) -> None:
         self.joint, self.lowerings = joint, lowerings_of(joint)
-        self.profile: list[Any] | None = None
         self._examples = [example(node) for node in joint.primals]
         positions = range(len(self._examples))
         self._tensors = [i for i in positions if isinstance(self._examples[i], torch.Tensor)]

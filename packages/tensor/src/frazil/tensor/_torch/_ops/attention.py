@@ -15,12 +15,45 @@ from .common import gradients
 from .registry import aten, lowers, not_floating
 
 _Results = tuple[Any, ...]
+_HIDDEN = -65504  # For cuDNN, PyTorch turns a mask's False into this, and not into -inf.
+
+
+def _without_plain_mask(
+    mask: Tensor | None, causal: bool, q: Tensor, k: Tensor
+) -> tuple[Tensor | None, bool]:
+    """The mask and the causal flag. Kernels are much faster with the flag alone.
+
+    While they are traced, transformers' models spell out even a mask that hides nothing, or just
+    the later keys. It then depends on no input, so it can be looked at once, here.
+    """
+    if (
+        mask is None
+        or mask._abstract
+        or not _native.is_replayed()
+        or _native.carries_derivative(mask)
+    ):
+        return mask, causal
+    is_bool = mask.dtype.kind == "b"
+    shown, hidden = (mask, ~mask) if is_bool else (mask == 0, mask <= _HIDDEN)
+    later = _native.iota((k.shape[-2],), q.device) > _native.iota((q.shape[-2], 1), q.device)
+    if _native.where(later, hidden, shown).all():
+        return None, True
+    return (None if shown.all() else mask), causal
 
 
 @lowers(aten.scaled_dot_product_attention.default, unless=not_floating)
-def attention(query: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    with autocast(query.device, enabled=False):
-        return F.scaled_dot_product_attention(query, *args, **kwargs)
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    rate: float = 0.0,
+    causal: bool = False,
+    **kwargs: Any,
+) -> Tensor:
+    mask, causal = _without_plain_mask(mask, causal, q, k)
+    with autocast(q.device, enabled=False):
+        return F.scaled_dot_product_attention(q, k, v, mask, rate, causal, **kwargs)
 
 
 def _seed(q: Tensor, rate: float) -> Tensor | None:
@@ -34,12 +67,13 @@ def _kernel(
 
     def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
+        mask, is_causal = _without_plain_mask(mask, causal, q, k)
         if seed is None:
-            return _native.attention(q, k, v, mask, causal, factor, None)
+            return _native.attention(q, k, v, mask, is_causal, factor, None)
         if rate < 1 and not stores_mask:
-            return _native.attention_with_seed(q, k, v, mask, causal, factor, seed, rate)
+            return _native.attention_with_seed(q, k, v, mask, is_causal, factor, seed, rate)
         keep = random.bernoulli(1 - rate, (*q.shape[:3], k.shape[2]), key=seed)
-        kept = _native.attention(q, k, v, mask, causal, factor, keep)
+        kept = _native.attention(q, k, v, mask, is_causal, factor, keep)
         return kept / (1 - rate) if rate < 1 else kept
 
     return attend
