@@ -9,6 +9,7 @@ that ours is faster.
 import argparse
 import copy
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -23,6 +24,7 @@ from frazil import chacha
 
 ON_GPU = jax.default_backend() == "gpu"
 SMALL, LARGE = 16, 2**26 if ON_GPU else 2**18
+STEPS = 32
 # A case, its number of values, and its contestants: ours first, then the peer.
 Case = tuple[str, int, dict[str, Call]]
 
@@ -31,6 +33,11 @@ def insecure_noise(key: jax.Array, tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
     pairs = zip(jax.random.split(key, len(leaves)), leaves, strict=True)
     return structure.unflatten([x + jax.random.normal(k, x.shape, x.dtype) for k, x in pairs])
+
+
+def in_a_loop(add: Callable[[jax.Array, Any], Any], key: jax.Array, tree: Any) -> Any:
+    """As in a training step, where no call from Python has to pass each leaf in and out."""
+    return jax.lax.scan(lambda x, k: (add(k, x), None), tree, jax.random.split(key, STEPS))[0]
 
 
 def noise() -> Iterator[Case]:
@@ -48,6 +55,12 @@ def noise() -> Iterator[Case]:
         calls = {"frazil": partial(gaussian, key, tree)}
         calls["threefry normal"] = partial(jax.jit(insecure_noise), threefry, tree)
         yield f"add_gaussian_noise, {name}", sum(x.size for x in jax.tree.leaves(tree)), calls
+    leaves = [large[i : i + 1000] for i in range(40)]
+    calls = {
+        name: partial(jax.jit(partial(in_a_loop, add)), k, leaves)
+        for name, add, k in [("frazil", gaussian, key), ("threefry", insecure_noise, threefry)]
+    }
+    yield f"the 40 leaves of 1000, {STEPS} steps", STEPS * 40_000, calls
     counts, scores = (100 * large).astype(np.int32), large[: 2**16]
     for name, ours, theirs, x in [
         ("add_gaussian_noise, int32", partial(chacha.add_gaussian_noise, sigma=9.0), None, counts),
@@ -107,7 +120,7 @@ SAMPLERS |= {
     "generalized_normal": with_shape("generalized_normal", 1.5),
     "multinomial": lambda r, k, n: r.multinomial(k, 100.0, QUARTERS, shape=(n // 4, 4)),
     "multivariate_normal": with_shape("multivariate_normal", QUARTERS, np.eye(4), width=4),
-    "orthogonal": with_shape("orthogonal", 4, width=16),
+    "orthogonal": lambda r, k, n: r.orthogonal(k, math.isqrt(n)),
     "triangular": with_shape("triangular", 0.0, 1.0, 3.0),
 }
 # These draw a sixteenth as many.

@@ -38,6 +38,15 @@ def test_many_rows(key, keys, count):
     assert np.array_equal(*on_both(lambda k: function(jax.random.split(k, keys)), key))
 
 
+@pytest.mark.parametrize(("keys", "count"), [(1, 1), (1, 300_001), (70_001, 3)])
+def test_children_equal_the_cpus(key, keys, count):
+    def children(key):
+        parents = jax.random.split(key, keys)
+        return jax.random.key_data(jax.vmap(lambda k: jax.random.split(k, count))(parents))
+
+    assert np.array_equal(*on_both(children, key))
+
+
 @pytest.mark.parametrize("source", [Source.state32, Source.state64])
 def test_large_jobs_across_a_counter_boundary(key, source):
     state = model.blocks(0, 1)[0]
@@ -55,6 +64,10 @@ def test_large_jobs_across_a_counter_boundary(key, source):
         lambda k, n: chacha.randint(k, n, -7, 2**63),
         lambda k, n: chacha.bernoulli(k, 0.3, n),
         lambda k, n: chacha.poisson(k, np.geomspace(1e-3, 1e12, n)),
+        lambda k, n: jax.vmap(lambda k, mean: chacha.poisson(k, mean, n // 3))(
+            jax.random.split(k, 6), jnp.array([0, 0.3, 9.99, 10, 100, 1e12])
+        ),
+        lambda k, n: chacha.poisson(k, 37.5, n, "int32"),
         lambda k, n: chacha.discrete_laplace(k, np.geomspace(1e-2, 1e12, n)),
         lambda k, n: chacha.discrete_gaussian(k, np.geomspace(1e-2, 1e12, n)),
         lambda k, n: chacha.uniform(k, n, jnp.bfloat16, -3, 5),

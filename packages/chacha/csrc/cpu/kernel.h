@@ -25,6 +25,7 @@ struct Batch {
 // `quick_noise` writes the noise of `count` elements from the state's counter on, but for those
 // that QuickNoise leaves open: it lists and counts them. Both arrays have room for kMostNoise.
 // `add_noise` is NoiseGrid::add on arrays. Null values count as 0.
+// `gumbels` is `gumbel` of each four words.
 FRAZIL_SIMD_DECLARE(void consecutive(Map map, int rounds, const u32* state, std::size_t bytes,
                                      void* out);
                     void unrelated(Map map, int rounds, const Batch& batch, int count, void* out);
@@ -33,6 +34,7 @@ FRAZIL_SIMD_DECLARE(void consecutive(Map map, int rounds, const u32* state, std:
                     int quick_noise(bool gaussian, double scale, int rounds, const u32* state,
                                     int count, double* noise, u32* open);
                     void add_noise(const NoiseGrid& grid, Type type, int count, const void* values,
-                                   const double* noise, void* out);)
+                                   const double* noise, void* out);
+                    void gumbels(const u32* words, int count, double* out);)
 
 }  // namespace frazil::chacha::cpu

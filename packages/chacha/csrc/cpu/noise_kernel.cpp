@@ -1,5 +1,6 @@
 // The noise samplers' loops, for the compiler to vectorise for each instruction set.
 #include "cpu/kernel.h"
+#include "samplers/gumbel.h"
 #include "samplers/quick_noise.h"
 
 namespace frazil::chacha::cpu::FRAZIL_SIMD {
@@ -82,6 +83,10 @@ void add_noise(const NoiseGrid& grid, Type type, int count, const void* values, 
                    : type == Type::int64    ? run_add_noise<Type::int64>
                                             : run_add_noise<Type::none>;
   run(grid, type, count, values, noise, out);
+}
+
+void gumbels(const u32* __restrict words, int count, double* __restrict out) {
+  for (int i = 0; i < count; ++i) out[i] = gumbel(words + 4 * i);
 }
 
 }  // namespace frazil::chacha::cpu::FRAZIL_SIMD

@@ -177,9 +177,27 @@ bool sample_run(const Plan& plan, u64 row, u64 base, u64 from, u64 to, const u32
   return true;
 }
 
+// The same for whole candidates of a choice, whose four elements share a score and a noise.
+bool rank_run(const Plan& plan, u64 row, u64 base, u64 from, u64 to, const u32* words) {
+  double noise[4 * kBatch];
+  const int count = static_cast<int>((to - from) / 4);
+  FRAZIL_SIMD_SELECT(gumbels)(words + (from - base), count, noise);
+  u64 offset = row * plan.count + (from - plan.start(row));
+  for (int i = 0; i < count; ++i, offset += 4) {
+    const GumbelRank rank(plan, row, offset);
+    if (!rank.valid) return false;
+    u32 digits[4];
+    for (int place = 0; place < 4; ++place) digits[place] = rank.digit(noise[i], place);
+    std::memcpy(static_cast<u32*>(plan.out) + offset, digits, sizeof digits);
+  }
+  return true;
+}
+
 using SampleRun = bool (*)(const Plan&, u64, u64, u64, u64, const u32*);
 
 SampleRun select_run(const Plan& plan) {
+  const bool in_fours = (plan.first | plan.granule | plan.count) % 4 == 0;
+  if (plan.kind == Kind::exponential_mechanism && in_fours) return rank_run;
   return with_sampler(plan, [&](auto tag) -> SampleRun {
     using Sampler = typename decltype(tag)::type;
     return plan.size == 1   ? sample_run<Sampler, 1>

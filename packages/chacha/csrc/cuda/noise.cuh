@@ -1,4 +1,4 @@
-// The GPU kernels of the discrete noise samplers.
+// The GPU kernels of the discrete noise samplers, and of Poisson counts.
 //
 // A thread block takes a span of elements through QuickNoise, with all its threads in step. The few
 // that are left open wait in shared memory, and go through the full sampler together at the end.
@@ -6,6 +6,7 @@
 
 #include "cuda/kernels.cuh"
 #include "samplers/noise.h"
+#include "samplers/poisson.h"
 #include "samplers/quick_noise.h"
 
 namespace frazil::chacha::gpu {
@@ -86,6 +87,46 @@ __global__ void __launch_bounds__(kThreads, 6)
   const Span span{plan.values, plan.out, row * plan.count + column, plan.start(row) + column,
                   static_cast<u32>(lesser<u64>(plan.count - column, width))};
   noise_span<kGaussian, kUsual>(plan, row, span, type, grid);
+}
+
+// Poisson counts in the same way, for rows whose mean does not vary along them. Most need only
+// their first attempt, and no logarithm.
+static __global__ void __launch_bounds__(kThreads)
+    poisson_rows(const CHACHA_GRID_CONSTANT Plan plan, u32 spans, u32 width, int* invalid) {
+  const u64 row = blockIdx.x / spans, column = u64{blockIdx.x % spans} * width;
+  const u64 index = plan.start(row) + column, offset = row * plan.count + column;
+  const Poisson sampler(plan, row, offset);
+  if (!sampler.valid) {
+    if (invalid) *invalid = 1;
+    return;
+  }
+  __shared__ u16 waiting[kMostNoiseSteps * kThreads];
+  __shared__ u32 waiting_count;
+  if (threadIdx.x == 0) waiting_count = 0;
+  __syncthreads();
+
+  const u32 count = static_cast<u32>(lesser<u64>(plan.count - column, width));
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < count; i += kThreads) {
+    u32 x[kBlockWords];
+    mapped_block<Map::none>(plan, row, index + i, x);
+    const double k = sampler.count<false>(join(x), join(x + 2));
+    if (k >= 0) {
+      store(plan.out, offset + i, plan.size, static_cast<i64>(k));
+    } else {
+      waiting[atomicAdd(&waiting_count, 1)] = static_cast<u16>(i);
+    }
+  }
+  __syncthreads();
+
+#pragma unroll 1
+  for (u32 n = threadIdx.x; n < waiting_count; n += kThreads) {
+    const u32 i = waiting[n];
+    u32 words[kBlockWords];
+    extra_block(plan, row, index + i, 0, words);
+    const Element e{plan, plan.type, words, 0, row, index + i, offset + i};
+    store(plan.out, e.offset, plan.size, sampler(e));
+  }
 }
 
 // Arrays that share a key and a launch. With a Plan, they fit the 4 KB of a kernel's arguments.

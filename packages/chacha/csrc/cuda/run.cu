@@ -79,6 +79,7 @@ PackedKernel packed_floats(Type type) {
 PackedKernel packed_kernel(const Plan& plan) {
   if (plan.kind == Kind::uniform) return packed_floats<Uniform32>(plan.type);
   if (plan.kind == Kind::normal) return packed_floats<Normal32>(plan.type);
+  if (plan.kind == Kind::split) return packed<CopyWord, Type::uint32, 8>;
   if (plan.kind == Kind::bernoulli) return packed<Bernoulli, Type::bool_, 16>;
   if (plan.kind != Kind::randint || plan.size < 4) return nullptr;
   return plan.size == 4 ? packed<Randint, Type::uint32, 8> : packed<Randint, Type::uint64, 8>;
@@ -109,7 +110,8 @@ void launch_noise(const Plan& plan, Stream stream, int* invalid) {
   const u32 width = noise_width(plan.slots());
   const u64 spans = (plan.count + width - 1) / width;
   const bool gaussian = is_gaussian(plan.kind);
-  const auto kernel = plan.type == Type::float32 && plan.rounds == 20
+  const auto kernel = plan.kind == Kind::poisson ? poisson_rows
+                      : plan.type == Type::float32 && plan.rounds == 20
                           ? (gaussian ? noise_rows<true, true> : noise_rows<false, true>)
                           : (gaussian ? noise_rows<true, false> : noise_rows<false, false>);
   kernel<<<checked_grid(spans * plan.rows), kThreads, 0, stream>>>(plan, static_cast<u32>(spans),
@@ -118,7 +120,9 @@ void launch_noise(const Plan& plan, Stream stream, int* invalid) {
 
 void launch(const Plan& plan, Stream stream, int* invalid) {
   if (plan.slots() == 0) return;
-  if (is_noise(plan.kind) && !plan.varies && plan.count >= kTeam) {
+  const bool many_counts =
+      plan.kind == Kind::poisson && plan.slots() >= 4 * kLargeJob && plan.count >= 4 * kThreads;
+  if ((is_noise(plan.kind) || many_counts) && !plan.varies && plan.count >= kTeam) {
     launch_noise(plan, stream, invalid);
   } else if (reinterpret_cast<std::uintptr_t>(plan.out) % 16) {
     launch_elements(plan, 0, stream, invalid);

@@ -18,6 +18,13 @@ struct Copy {
   }
 };
 
+// The same for 32-bit elements alone, which lets a kernel keep the block in registers.
+struct CopyWord : Copy {
+  using Copy::Copy;
+
+  CHACHA_INLINE u64 operator()(const Element& e) const { return e.block[e.place]; }
+};
+
 // Multiply and reject (Lemire 2019), on 64 bits whatever the type: a range gives the same values
 // in every type that holds it.
 struct Randint {

@@ -11,10 +11,16 @@
 
 namespace frazil::chacha {
 
-// -ln(-ln(1 - U)) within 2^-44, for U = (high 2^64 + low + ½) / 2^128.
-CHACHA_INLINE double gumbel(u64 high, u64 low) {
-  const double u = high * 0x1p-64 + (low * 0x1p-128 + 0x1p-129);
-  const double rest = ~high * 0x1p-64 + (~low * 0x1p-128 + 0x1p-129), s = u / (2 - u);
+// (a 2^64 + b + ½) / 2^128, where a and b are two words each. Each is rounded once, as by a
+// conversion of 64 bits, which vectors before AVX-512 lack.
+CHACHA_INLINE double open_fraction(u32 a0, u32 a1, u32 b0, u32 b1) {
+  return (a1 * 0x1p32 + a0) * 0x1p-64 + ((b1 * 0x1p32 + b0) * 0x1p-128 + 0x1p-129);
+}
+
+// -ln(-ln(1 - U)) within 2^-44, where U is the fraction of four words.
+CHACHA_INLINE double gumbel(const u32* w) {
+  const double u = open_fraction(w[0], w[1], w[2], w[3]), s = u / (2 - u);
+  const double rest = open_fraction(~w[0], ~w[1], ~w[2], ~w[3]);
   return -stable_log(u < 0.25 ? 2 * (s + s * atanh_excess(s)) : -stable_log(rest));
 }
 
@@ -31,14 +37,17 @@ struct GumbelRank {
         valid(score <= DBL_MAX && scale >= 0x1p-64 && scale <= 0x1p64) {}
 
   CHACHA_INLINE u64 operator()(const Element& e) const {
-    const u32* words = e.block + (e.place & ~3);
-    const double noise = scale * gumbel(join(words), join(words + 2));
-    const double sum = score + noise, taken = sum - score;
+    return digit(gumbel(e.block + (e.place & ~3)), e.place);
+  }
+
+  // Element `place` of a candidate, from its noise at scale 1.
+  CHACHA_INLINE u64 digit(double standard, int place) const {
+    const double noise = scale * standard, sum = score + noise, taken = sum - score;
     // Scores of minus infinity come last, in random order.
     const double lost = score < -DBL_MAX ? noise : (score - (sum - taken)) + (noise - taken);
-    const u64 bits = bit_cast<u64>((e.place & 2 ? lost : sum) + 0.0);  // No -0.
+    const u64 bits = bit_cast<u64>((place & 2 ? lost : sum) + 0.0);  // No -0.
     const u64 ordered = bits >> 63 ? ~bits : bits | u64{1} << 63;
-    return e.place & 1 ? ordered : ordered >> 32;
+    return place & 1 ? ordered : ordered >> 32;
   }
 };
 

@@ -19,7 +19,7 @@ CHACHA_INLINE double atanh_excess(double s) {
 
 // For a positive normal x.
 CHACHA_INLINE double stable_log(double x) {
-  const i64 exponent = (bit_cast<i64>(x) - 0x3fe6a09e667f3bcd) >> 52;
+  const i32 exponent = static_cast<i32>((bit_cast<u64>(x) - 0x3fe6a09e667f3bcd) >> 32) >> 20;
   const double m = bit_cast<double>(bit_cast<u64>(x) - (static_cast<u64>(exponent) << 52));
   const double s = (m - 1) / (m + 1);
   return exponent * 0.6931471805599453 + 2 * (s + s * atanh_excess(s));
@@ -74,7 +74,8 @@ struct Poisson {
     return static_cast<i64>(bits >> 11 | 1) * 0x1p-53;
   }
 
-  // Both give a negative number for an attempt that fails.
+  // These give a negative number for an attempt that fails. Without kSettle, so does one that only
+  // the logarithms could decide.
   CHACHA_INLINE double invert(double u) const {
     double mass = zero;
     for (int k = 0; k < 64; mass *= mean / ++k) {
@@ -84,20 +85,26 @@ struct Poisson {
     return -1;
   }
 
+  template <bool kSettle>
   CHACHA_INLINE double propose(double u, double v) const {
     const double edge = 0.5 - fabs(u);
     const double k = floor(mean + ((2 * a / edge + b) * u + 0.43));
     if (k < 0 || (edge >= 0.07 && v <= squeeze)) return k;
-    if (edge < 0.013 && v > edge) return -1;
+    if (!kSettle || (edge < 0.013 && v > edge)) return -1;
     return stable_log(v * height / (a / (edge * edge) + b)) <= log_poisson(k, mean) ? k : -1;
+  }
+
+  template <bool kSettle>
+  CHACHA_INLINE double count(u64 first, u64 second) const {
+    const double u = open_unit(first);
+    return mean < 10 ? invert(u) : propose<kSettle>(u - 0.5, open_unit(second));
   }
 
   CHACHA_INLINE u64 operator()(const Element& e) const {
     u32 spare[kBlockWords];
     for (Attempts attempt(e, spare);;) {
       attempt.next();
-      const double u = open_unit(attempt.half(0));
-      const double k = mean < 10 ? invert(u) : propose(u - 0.5, open_unit(attempt.half(1)));
+      const double k = count<true>(attempt.half(0), attempt.half(1));
       if (k >= 0) return static_cast<i64>(k);
     }
   }

@@ -61,7 +61,7 @@ def _fill_cupy(operation: str, array: Any, fill: Fill) -> None:
 
 def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
     torch = sys.modules["torch"]
-    if array.device.type not in ("cpu", "cuda") or array.layout != torch.strided:
+    if not (array.is_cpu or array.is_cuda) or array.layout != torch.strided:
         raise ValueError(
             f"{operation}: expected a dense tensor on a CPU or CUDA device, got {array.layout} on "
             f"{array.device}"
@@ -78,10 +78,11 @@ def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
         )
     if array.is_cuda:
         require_gpu("rocm" if torch.version.hip else "cuda")
+        device = array.get_device()
         # Unlike CUDA, torch goes back to the previous device without making a context on it.
-        with torch.cuda.device(array.device):
-            stream = torch.cuda.current_stream().cuda_stream
-            fill(DeviceMemory(dense.data_ptr(), dense.nbytes, array.device.index, stream))
+        with torch.cuda.device(device):
+            stream = torch.cuda.current_stream(device).cuda_stream
+            fill(DeviceMemory(dense.data_ptr(), dense.nbytes, device, stream))
     else:
         fill(torch.utils.dlpack.to_dlpack(dense.detach()))
     if dense is not array:

@@ -63,6 +63,17 @@ def _retry(keys: _Keys, attempt: Any, proposal: Any, d: jax.Array, outcome: Any)
     return lax.while_loop(lambda state: state[2][2].any(), step, (attempt, proposal, outcome))[2][0]
 
 
+def _first_places(mask: jax.Array, size: int) -> jax.Array:
+    """Where `mask` is first true, padded with its length.
+
+    `jnp.nonzero` makes an atomic addition for each element, and on a GPU those of a long false
+    stretch queue at one address.
+    """
+    places = jnp.arange(len(mask))
+    slots = jnp.where(mask, jnp.cumsum(mask, dtype=places.dtype) - 1, size)
+    return jnp.full(size, len(mask), places.dtype).at[slots].set(places, mode="drop")
+
+
 def _accepted_cubes(keys: _Keys, attempt: jax.Array, d: jax.Array) -> jax.Array:
     proposal = keys.child(attempt, 1)
     cubes, in_range, failed = _propose(keys, attempt, proposal, d)
@@ -73,7 +84,7 @@ def _accepted_cubes(keys: _Keys, attempt: jax.Array, d: jax.Array) -> jax.Array:
 
     def retry_some(state: Any) -> Any:
         cubes, failed = state
-        (at,) = jnp.nonzero(failed, size=size, fill_value=len(d))
+        at = _first_places(failed, size)
         outcome = cubes[at], in_range[at], at < len(d)
         found = _retry(keys, attempt[at], proposal[at], d[at], outcome)
         return cubes.at[at].set(found, mode="drop"), failed.at[at].set(False, mode="drop")

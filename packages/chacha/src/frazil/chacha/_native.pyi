@@ -1,20 +1,19 @@
 # Written from csrc/bindings by `make api`. Do not edit.
 from collections.abc import Sequence
 import enum
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy
 from numpy.typing import NDArray
-from typing_extensions import CapsuleType
 
 
 build_info: str = ...
 
-def probe_driver() -> tuple: ...
+def probe_driver() -> tuple[int, str, int, list[tuple[str, int]]]: ...
 
 def simd() -> str: ...
 
-def available_simd() -> list: ...
+def available_simd() -> list[str]: ...
 
 def set_simd(name: str) -> None: ...
 
@@ -40,6 +39,10 @@ class Kind(enum.Enum):
     discrete_gaussian = 9
 
     add_gaussian_noise = 10
+
+    add_laplace_noise = 11
+
+    exponential_mechanism = 12
 
 class Source(enum.Enum):
     key = 0
@@ -79,7 +82,7 @@ class Type(enum.Enum):
 
     uint64_plus_one = 14
 
-def handlers() -> dict[str, dict[str, CapsuleType]]: ...
+def handlers() -> dict[str, dict[str, Any]]: ...
 
 def child(key: Sequence[int], rounds: int, index: int) -> list[int]: ...
 
