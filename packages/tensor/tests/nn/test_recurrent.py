@@ -228,7 +228,7 @@ def test_packed_sequences_are_pytorchs(lengths, enforce, batch_first, device, rn
     wanted = run(torch.nn.utils.rnn, theirs, their_x, to_torch(h))
     for a, b in zip(run(rnn, ours, x, h), wanted, strict=True):
         np.testing.assert_allclose(a.numpy(), b.detach().numpy(), atol=1e-12, strict=True)
-    total = ft.jit(ft.grad(lambda x: sum((t**2).sum() for t in run(rnn, ours, x, h))))
+    total = ft.jit(ft.grad(lambda x: sum((t**2).sum().to(device) for t in run(rnn, ours, x, h))))
     assert_close([total(x)], torch.autograd.grad(sum((t**2).sum() for t in wanted), their_x))
 
 

@@ -1,7 +1,8 @@
 """The torch.compile back end against eager PyTorch: results, aliasing, writes and autograd."""
 
 import copy
-import logging
+import gc
+import weakref
 
 import pytest
 
@@ -11,23 +12,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from frazil.tensor._torch import _in_pytorch  # noqa: E402
-
-
-@pytest.fixture(autouse=True)
-def left_to_pytorch(caplog, monkeypatch):
-    """What the back end has logged. A test that expects a line takes it out of the list."""
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-    _in_pytorch.report.cache_clear()
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    lines = []
-    handler = logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
-    logging.getLogger("frazil.tensor").addHandler(handler)
-    yield lines
-    logging.getLogger("frazil.tensor").removeHandler(handler)
-    assert lines == []
+pytestmark = pytest.mark.usefixtures("left_to_pytorch")
 
 
 def compiled(function, **options):
@@ -310,6 +295,16 @@ def test_a_shape_that_depends_on_values_leaves_its_graph_to_pytorch(device, left
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         check(lambda x: x[x > 0].exp().sum(), *leaves(device, (4, 5)))
     assert "aten.index" in left_to_pytorch.pop()
+
+
+def test_a_result_is_freed_without_a_garbage_collection():
+    run, [x] = compiled(lambda x: (x @ x).tanh()[0]), leaves("cpu", (4, 4))
+    run(x)
+    gc.disable()
+    try:
+        assert weakref.ref(run(x))() is None
+    finally:
+        gc.enable()
 
 
 def test_a_bad_index_raises():

@@ -1,6 +1,5 @@
 """The kernels that the torch.compile back end chooses: attention, TF32, and PyTorch's streams."""
 
-import gc
 import subprocess
 import sys
 
@@ -187,7 +186,6 @@ def test_its_memory_is_pytorchs(cuda):
     x = torch.randn(2048, 2048, device=cuda, requires_grad=True)
     run(x).backward()
     x.grad = None
-    gc.collect()
     ours, before = ft.cuda.memory_allocated(), torch.cuda.memory_allocated()
     y = run(x)
     assert torch.cuda.memory_allocated() >= before + x.nbytes

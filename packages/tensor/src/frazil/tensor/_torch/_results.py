@@ -57,20 +57,23 @@ class Results:
     def assemble(self, arguments: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
         """`tensors` has one for each destination."""
         known: dict[Node, Any] = dict(zip(self._written, tensors, strict=True))
+        return [
+            self._value(arguments, known, result) if isinstance(result, Node) else result
+            for result in self._results
+        ]
 
-        def value(node: Node) -> Any:
-            if node in known:
-                return known[node]
-            if node in self._positions:
-                return arguments[self._positions[node]]
-            if viewed(node) is None:
-                return self._sizes.number(example(node))
-            args, kwargs = map_arg((node.args, node.kwargs), value)
-            view: Any = node.target
-            known[node] = args[0] if view is WRITE else view(*args, **kwargs)
+    # As a nested function it would refer to itself, and keep results until a garbage collection.
+    def _value(self, arguments: Sequence[Any], known: dict[Node, Any], node: Node) -> Any:
+        if node in known:
             return known[node]
-
-        return [value(result) if isinstance(result, Node) else result for result in self._results]
+        if node in self._positions:
+            return arguments[self._positions[node]]
+        if viewed(node) is None:
+            return self._sizes.number(example(node))
+        args, kwargs = map_arg((node.args, node.kwargs), lambda n: self._value(arguments, known, n))
+        view: Any = node.target
+        known[node] = args[0] if view is WRITE else view(*args, **kwargs)
+        return known[node]
 
 
 def gradient_destinations(
