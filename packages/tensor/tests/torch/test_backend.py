@@ -302,9 +302,10 @@ def test_a_result_is_freed_without_a_garbage_collection():
     run(x)
     gc.disable()
     try:
-        assert weakref.ref(run(x))() is None
+        result = weakref.ref(run(x))()
     finally:
         gc.enable()
+    assert result is None
 
 
 def test_a_bad_index_raises():
