@@ -172,8 +172,13 @@ lowers(aten.addcmul, allows_complex=True)(pointwise(lambda x, a, b, value=1: x +
 lowers(aten.addcdiv, allows_complex=True)(pointwise(lambda x, a, b, value=1: x + value * a / b, 3))
 
 
-lowers(aten.fmax)(_on_promoted(lambda x, y: E.where(E.isnan(y) | E.greater_equal(x, y), x, y)))
-lowers(aten.fmin)(_on_promoted(lambda x, y: E.where(E.isnan(y) | E.less_equal(x, y), x, y)))
+def _ignoring_nan(wins: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """Unlike our `fmax` and `fmin`, it gives a tie's whole gradient to the first operand."""
+    return _on_promoted(lambda x, y: E.where(E.logical_or(E.isnan(y), wins(x, y)), x, y))
+
+
+lowers(aten.fmax)(_ignoring_nan(E.greater_equal))
+lowers(aten.fmin)(_ignoring_nan(E.less_equal))
 _polygamma = pointwise(lambda x, n: E.polygamma(n, x), to_float=True)
 lowers(aten.polygamma)(lambda n, x: _polygamma(x, n))
 

@@ -255,7 +255,7 @@ def cudnn_batch_norm_backward(x: Tensor, grad: Tensor, *args: Any) -> _Results:
 
 @lowers(aten._batch_norm_with_update_functional)
 def batch_norm_with_update(x: Tensor, *args: Any) -> _Results:
-    given = *args[:4], True, *args[4:]
+    given: tuple[Any, ...] = *args[:4], True, *args[4:]
     return _with_reserve(x, batch_norm(x, *given))
 
 
