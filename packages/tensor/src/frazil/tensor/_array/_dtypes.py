@@ -1,6 +1,7 @@
 """The dtypes, their limits and their promotion."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -229,6 +230,13 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike 
 def promote(*tensors: Tensor) -> list[Tensor]:
     dtype = result_type(*tensors)
     return [_native.astype(x, dtype) for x in tensors]
+
+
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a real dtype, which a maximum and a minimum leave out."""
+    if dtype.kind in "iu":
+        return iinfo(dtype).min, iinfo(dtype).max
+    return (False, True) if dtype is bool_ else (-math.inf, math.inf)
 
 
 def widen(x: Tensor) -> Tensor:

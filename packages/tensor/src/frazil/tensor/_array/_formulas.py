@@ -100,6 +100,11 @@ def fmod(x1: Operand, x2: Operand, /) -> Tensor:
     return astype(E.where(E.signbit(a), -rest, rest), dtype)
 
 
+def truncated_quotient(x1: Tensor, x2: Tensor) -> Tensor:
+    """Divides integers of one dtype as C does, rounding towards zero."""
+    return (x1 - fmod(x1, x2)) // x2
+
+
 def _without_nan(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
     """Each with the other in the place of its NaN."""
     x1, x2 = E.operands(x1, x2)

@@ -13,10 +13,10 @@ from ... import _native
 from ..._arguments import replaced
 from ..._array import _elementwise as E
 from ..._array._dtypes import NARROW_FLOATS, float32, int64, widen
-from ..._array._indexing import take
 from ..._array._manipulation import expand_dims, moveaxis
 from ..._native import Tensor
 from ...nn import functional as F
+from ...nn.functional._loss import label_weights
 from .._types import from_torch_dtype
 from .common import REDUCTIONS, axes_of, filled_like, gradients, maker, source
 from .promotion import result_dtype
@@ -70,13 +70,6 @@ def _one_hot_parts(x: Tensor, axis: int) -> tuple[Tensor, Tensor] | None:
     return (labels, values) if is_match else None
 
 
-def _label_weights(x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
-    counted = target != ignore_index
-    if weight is None:
-        return counted.astype(widen(x).dtype)
-    return E.where(counted, take(widen(weight), E.where(counted, target, 0)), 0.0)
-
-
 def _class_axis(x: Tensor) -> int:
     return min(x.ndim - 1, 1)
 
@@ -113,7 +106,7 @@ def nll_loss(
     )
     if REDUCTIONS[reduction] == "none" and x.ndim > 1:
         return loss.astype(x.dtype), filled_like(x, 0, ())
-    total = _label_weights(x, target, weight, ignore_index).sum()
+    total = label_weights("nll_loss", x, target, weight, ignore_index).sum()
     return loss.astype(x.dtype), E.stop_gradient(total).astype(x.dtype)
 
 
@@ -129,7 +122,7 @@ def nll_loss_backward(
 ) -> Tensor:
     axis, target = _class_axis(x), _labels(x, target)
     slope = widen(grad) / widen(total_weight) if REDUCTIONS[reduction] == "mean" else widen(grad)
-    slope = -slope * _label_weights(x, target, weight, ignore_index)
+    slope = -slope * label_weights("nll_loss", x, target, weight, ignore_index)
     slope = E.where(target == ignore_index, 0, slope)
     target, slope = expand_dims(target, axis), expand_dims(slope, axis)
     return _one_hot(target, slope, axis, x.shape[axis]).astype(x.dtype)

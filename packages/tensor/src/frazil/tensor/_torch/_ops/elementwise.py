@@ -102,7 +102,7 @@ def subtract_from(x: Tensor, y: Operand, alpha: Scalar = 1) -> Tensor:
     return subtract(y, x, alpha)
 
 
-_fmod = lowers(aten.fmod)(_on_promoted(_formulas.fmod))
+lowers(aten.fmod)(_on_promoted(_formulas.fmod))
 
 
 @lowers(aten.div, allows_complex=True)
@@ -113,7 +113,7 @@ def divide(x: Tensor, y: Operand, *, rounding_mode: str | None = None) -> Tensor
         return _floor_divide(x, y)
     if result_dtype(x, y).kind == "f":
         return _native.trunc(_divide(x, y))
-    return _floor_divide(_subtract(x, _fmod(x, y)), y)
+    return _formulas.truncated_quotient(*promoted(x, y))
 
 
 def _power(x: Operand, y: Operand) -> Tensor:

@@ -1,14 +1,14 @@
 """Lookups and indexed writes. A bad index raises IndexError when the result is computed."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ... import _native
 from ..._arguments import replaced
 from ..._array import _elementwise as E
-from ..._array._dtypes import bool_, iinfo, int64, uint8, widen
+from ..._array._dtypes import bool_, int64, uint8, value_range, widen
 from ..._array._indexing import take
+from ..._array._scatter import corner, gather_elements, scatter_elements
 from ..._native import DType, Tensor
 from ..._typing import Operand, Scalar
 from .common import along, axis_of, filled_like, source, with_an_axis
@@ -66,17 +66,12 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return found if x.ndim else found.reshape(())
 
 
-def _corner(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return _native.slice(x, [0] * x.ndim, [1] * x.ndim, shape)
-
-
 @lowers(aten.gather, allows_complex=True)
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if not index.size:
         return filled_like(x, 0, index.shape)
     x, places, axis = with_an_axis(x), with_an_axis(index), axis_of(x, dim)
-    part = _corner(x, replaced(places.shape, axis, x.shape[axis]))
-    return _native.gather(part, unwrapped(places, x.shape[axis]), axis).reshape(index.shape)
+    return gather_elements(x, unwrapped(places, x.shape[axis]), axis).reshape(index.shape)
 
 
 def _scattered(combine: Any, x: Tensor, dim: int, index: Tensor, values: Operand) -> Tensor:
@@ -85,12 +80,9 @@ def _scattered(combine: Any, x: Tensor, dim: int, index: Tensor, values: Operand
         return x
     whole, places, axis = with_an_axis(x), with_an_axis(index), axis_of(x, dim)
     updates = converted(values, x.dtype, x.device)
-    updates = _corner(updates, places.shape) if updates.ndim else updates
-    part = _corner(whole, replaced(places.shape, axis, whole.shape[axis]))
-    part = _native.scatter(combine, part, unwrapped(places, whole.shape[axis]), updates, axis)
-    if part.shape != whole.shape:
-        part = _native.slice_update(whole, part, [0] * whole.ndim, [1] * whole.ndim)
-    return part.reshape(x.shape)
+    updates = corner(updates, places.shape) if updates.ndim else updates
+    places = unwrapped(places, whole.shape[axis])
+    return scatter_elements(combine, whole, places, updates, axis).reshape(x.shape)
 
 
 @lowers(aten.scatter, allows_complex=True)
@@ -107,9 +99,8 @@ def _neutral(reduce: str, dtype: DType) -> float:
     """The value that a reduction leaves out."""
     if reduce not in ("amax", "amin"):
         return int(reduce == "prod")
-    if dtype.kind in "iu":
-        return iinfo(dtype).min if reduce == "amax" else iinfo(dtype).max
-    return reduce == "amin" if dtype is bool_ else -math.inf if reduce == "amax" else math.inf
+    extreme: float = value_range(dtype)[reduce == "amin"]
+    return extreme
 
 
 @lowers(aten.scatter_reduce)

@@ -1,17 +1,15 @@
 """Max, average and adaptive pooling, with their gradients."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _native
 from ..._arguments import expand
-from ..._array import _elementwise as E
 from ..._array._dtypes import widen
 from ..._array._indexing import take
 from ..._array._manipulation import moveaxis
 from ..._native import Tensor
-from ...nn.functional._pooling import adaptive_average
+from ...nn.functional._pooling import adaptive_average, adaptive_windows, places_of_maxima
 from .common import filled_like, gradients, transposed
 from .registry import aten, lowers, not_floating
 
@@ -53,10 +51,7 @@ def _max_pool_with_indices(rank: int) -> Callable[..., tuple[Tensor, Tensor]]:
         # As under a derivative, the kernel also stores its choices. The backward operator repeats
         # this operation, and the compiler merges the two.
         y = _native.in_session(lambda session: _native.max_pool(session.watch(x), *window))
-        values, top = _windows(x, y, -math.inf, *window[:4]), y.reshape(y.shape + (1,) * rank)
-        places = _windows(_native.iota(x.shape[-rank:], x.device), y, x.size, *window[:4])
-        places = E.where((values == top) | E.isnan(values), places, x.size)
-        return y, places.min(axis=range(-rank, 0))
+        return y, places_of_maxima(x, y, rank, lambda t, fill: _windows(t, y, fill, *window[:4]))
 
     return lowering
 
@@ -115,11 +110,10 @@ def _adaptive_max(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
     places = _native.broadcast_to(_native.iota(x.shape[-rank:], x.device), x.shape)
     for axis in range(-1, -rank - 1, -1):
         x, places = moveaxis(x, axis, -1), moveaxis(places, axis, -1)
-        extent, count = x.shape[-1], sizes[axis]
-        numbers = _native.iota((count, 1), x.device)
-        first, last = numbers * extent // count, ((numbers + 1) * extent - 1) // count
-        windows = E.minimum(first + _native.iota((-(-extent // count) + 1,), x.device), last)
-        best = first[:, 0] + take(x, windows, axis=-1).argmax(axis=-1)
+        windows, _ = adaptive_windows(
+            _native.iota((sizes[axis],), x.device), x.shape[-1], sizes[axis]
+        )
+        best = windows[:, 0] + take(x, windows, axis=-1).argmax(axis=-1)
         x, places = (moveaxis(_native.gather(t, best, -1), -1, axis) for t in (x, places))
     return x, places
 

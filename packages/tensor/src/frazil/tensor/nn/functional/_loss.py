@@ -225,7 +225,7 @@ def _classes_last(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
     return scores
 
 
-def _label_weights(
+def label_weights(
     op: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
 ) -> Tensor:
     """Checks the labels' shape, and gives each sample's weight: zero where it is ignored."""
@@ -264,7 +264,7 @@ def nll_loss(
         target: Labels, in the shape of `input` without C.
     """
     scores, target = widen(_classes_last("nll_loss", input, weight)), _labels("nll_loss", target)
-    weights = _label_weights("nll_loss", input, target, weight, ignore_index)
+    weights = label_weights("nll_loss", input, target, weight, ignore_index)
     ignored = target == ignore_index
     # A negative label must be reported, not wrapped round like an index.
     index = E.where(ignored, 0, E.where(target < 0, target - scores.shape[-1], target))
@@ -314,7 +314,7 @@ def cross_entropy(
         return reduced(op, _times(probabilities, surprise()).sum(axis=-1), reduction)
 
     target = _labels(op, target)
-    weights = _label_weights(op, input, target, weight, ignore_index)
+    weights = label_weights(op, input, target, weight, ignore_index)
     loss = _native.cross_entropy(logits, target, ignore_index)
     if weight is not None:
         loss = loss * weights

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ... import _native
 from ..._arguments import expand
@@ -79,6 +80,19 @@ def _max_pool(
     return unbatched(y, x, rank)
 
 
+def places_of_maxima(
+    x: Tensor, maxima: Tensor, rank: int, windows: Callable[[Tensor, Any], Tensor]
+) -> Tensor:
+    """Where in its image, counted in row-major order, each window has its first maximum.
+
+    `windows` pads a tensor with a value, and puts its windows on `rank` new last axes.
+    """
+    numbers = _native.iota((1,) * (x.ndim - rank) + x.shape[-rank:], x.device)
+    values, top = windows(x, 0), maxima.reshape(maxima.shape + (1,) * rank)
+    places = E.where((values == top) | (values != values), windows(numbers, x.size), x.size)
+    return places.min(axis=range(-rank, 0))
+
+
 def _avg_pool(
     rank: int,
     x: Tensor,
@@ -108,6 +122,18 @@ def _output_sizes(op: str, x: Tensor, rank: int, output_size: _OutputSize) -> tu
     return expand(op, "output_size", output_size, rank, 1)
 
 
+def _longest_window(extent: int, size: int) -> int:
+    return -(-(extent + size - math.gcd(extent, size)) // size)
+
+
+def adaptive_windows(numbers: Tensor, extent: int, size: int) -> tuple[Tensor, Tensor]:
+    """For each of these among an axis's `size` windows, a row of places, and which are its own."""
+    index = numbers[:, None]
+    starts, lasts = index * extent // size, ((index + 1) * extent - 1) // size
+    places = starts + _native.iota((_longest_window(extent, size),), numbers.device)
+    return E.minimum(places, lasts), places <= lasts
+
+
 def _adaptive(
     x: Tensor, axis: int, size: int, pool: Callable[[Tensor, Tensor | None], Tensor]
 ) -> Tensor:
@@ -119,14 +145,12 @@ def _adaptive(
     extent = x.shape[axis]
     if extent % size == 0:
         return pool(moveaxis(x.unflatten(axis, (size, extent // size)), axis + 1, -1), None)
-    longest = -(-(extent + size - math.gcd(extent, size)) // size)
+    longest = _longest_window(extent, size)
 
     def mix(numbers: Tensor, read: Reader) -> Tensor:
-        index = numbers[:, None]
-        starts, lasts = index * extent // size, ((index + 1) * extent - 1) // size
-        places = starts + _native.iota((longest,), x.device)
-        windows = moveaxis(read(E.minimum(places, lasts)), axis + 1, -1)
-        return pool(windows, expand_dims(places <= lasts, range(1, x.ndim - axis)))
+        places, inside = adaptive_windows(numbers, extent, size)
+        windows = moveaxis(read(places), axis + 1, -1)
+        return pool(windows, expand_dims(inside, range(1, x.ndim - axis)))
 
     return resample("adaptive pooling", x, axis, size, lambda i: i * extent / size, longest, mix)
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from ... import _native
 from ..._array import _elementwise as E
+from ..._array import _formulas
 from ..._array._dtypes import float64, widen
 from ..._native import DType, Tensor
 from ...nn import functional as F
@@ -56,16 +57,12 @@ op("HardSigmoid")(
 @op("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
-    if a.dtype.kind == "f":
-        return a / b
-    return a // b + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
+    return a / b if a.dtype.kind == "f" else _formulas.truncated_quotient(a, b)
 
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: Literal[0, 1]) -> Tensor:
-    if not fmod:
-        return a % b
-    return E.copysign(abs(a) % abs(b), a) if a.dtype.kind == "f" else a - divide(a, b) * b
+    return _formulas.fmod(a, b) if fmod else a % b
 
 
 @op("Pow")

@@ -7,7 +7,7 @@ import numpy as np
 from ... import _native
 from ..._arguments import normalize_axis, replaced
 from ..._array import _elementwise as E
-from ..._array import _indexing, _nonzero, _sorting
+from ..._array import _indexing, _nonzero, _scatter, _sorting
 from ..._array import _manipulation as M
 from ..._array._creation import asarray, ones_like
 from ..._array._dtypes import int64, widen
@@ -25,15 +25,9 @@ def positions(x: Tensor, axis: int, ndim: int | None = None) -> Tensor:
     return _native.iota(replaced((1,) * (ndim or x.ndim), axis, x.shape[axis]), x.device)
 
 
-def _corner(x: Tensor, indices: Tensor, axis: int) -> tuple[slice, ...]:
-    """Off the axis, the indices may cover less than all of x."""
-    return tuple(slice(None if i == axis else n) for i, n in enumerate(indices.shape))
-
-
 @op("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    axis = normalize_axis("GatherElements", axis, x.ndim)
-    return _native.gather(x[_corner(x, indices, axis)], indices, axis)
+    return _scatter.gather_elements(x, indices, normalize_axis("GatherElements", axis, x.ndim))
 
 
 @op("GatherND")
@@ -61,12 +55,11 @@ def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: _Reduction = "none"
 ) -> Tensor:
     axis = normalize_axis("ScatterElements", axis, x.ndim)
-    corner = _corner(x, indices, axis)
 
     def scatter(how: Any, target: Tensor, values: Tensor) -> Tensor:
-        return _native.scatter(how, target, indices, values, axis)
+        return _scatter.scatter_elements(how, target, indices, values, axis)
 
-    return x.at[corner].set(_scattered(scatter, x[corner], updates, reduction))
+    return _scattered(scatter, x, updates, reduction)
 
 
 @op("ScatterND")

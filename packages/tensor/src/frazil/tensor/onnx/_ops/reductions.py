@@ -8,7 +8,7 @@ from ... import _native
 from ..._arguments import normalize_axes, normalize_axis
 from ..._array import _elementwise as E
 from ..._array import _reductions
-from ..._array._dtypes import float64, iinfo, widen
+from ..._array._dtypes import float64, value_range, widen
 from ..._array._manipulation import flip, narrow, squeeze
 from ..._native import Tensor
 from ...linalg import vector_norm
@@ -18,16 +18,6 @@ from .registry import op, scalar
 from .shapes import flatten
 
 _Axes = tuple[int, ...]
-
-
-def lowest(x: Tensor) -> Any:
-    return (
-        {"f": -math.inf, "b": False}[x.dtype.kind] if x.dtype.kind in "fb" else iinfo(x.dtype).min
-    )
-
-
-def _highest(x: Tensor) -> Any:
-    return {"f": math.inf, "b": True}[x.dtype.kind] if x.dtype.kind in "fb" else iinfo(x.dtype).max
 
 
 def _real(x: Tensor) -> Tensor:
@@ -41,7 +31,7 @@ def _sum(x: Tensor, axes: _Axes) -> Tensor:
 def _extreme(name: Literal["max", "min"], x: Tensor, axes: _Axes) -> Tensor:
     if all(x.shape[axis] for axis in axes):
         return _native.reduce(name, x, axes, True)
-    identity = lowest(x) if name == "max" else _highest(x)
+    identity = value_range(x.dtype)[name == "min"]
     return _native.full(_sum(x, axes).shape, identity, x.dtype, x.device)
 
 

@@ -8,12 +8,13 @@ from ... import _native
 from ..._arguments import check_tabulated, replaced
 from ..._array import _elementwise as E
 from ..._array._autocast import lowered, uses_tf32
-from ..._array._creation import full
-from ..._array._dtypes import widen
-from ..._array._manipulation import expand_dims, moveaxis, narrow, squeeze
+from ..._array._creation import zeros_like
+from ..._array._dtypes import value_range, widen
+from ..._array._manipulation import moveaxis, narrow, squeeze
 from ..._native import Tensor
+from ...nn.functional._pooling import places_of_maxima
 from .indexing import positions
-from .reductions import lowest, norm
+from .reductions import norm
 from .registry import op
 
 AutoPad = Literal["NOTSET", "", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -161,21 +162,15 @@ def max_pool(
         source, margins = (x, w.before) if direct else (w.padded(x, -math.inf), [0] * w.rank)
         y = _native.max_pool(source, w.size, w.strides, margins, w.dilations, False)
     else:
-        y = w.of(x, lowest(x)).max(axis=w.axes)
+        y = w.of(x, value_range(x.dtype)[0]).max(axis=w.axes)
     if outputs == 1:
         return (y,)
-    values, inside = (
-        w.of(x, lowest(x)),
-        w.of(full((1, 1, *w.extents), True, device=x.device), False),
-    )
-    # Padding can tie with the lowest value, but has no index.
-    hits = ((values == expand_dims(y, w.axes)) | (values != values)) & inside
-    tap = _native.reduce("argmax", hits, w.axes, False)
-    index = positions(y, 0) * x.shape[1] + positions(y, 1)
-    for i in range(w.rank)[:: -1 if storage_order else 1]:
-        offset = tap // math.prod(w.size[i + 1 :]) % w.size[i] * w.dilations[i]
-        index = index * w.extents[i] + positions(y, 2 + i) * w.strides[i] - w.before[i] + offset
-    return y, index
+    places = places_of_maxima(x, y, w.rank, w.of)
+    if storage_order:
+        rest, places = places, zeros_like(places)
+        for extent in reversed(w.extents):
+            rest, places = rest // extent, places * extent + rest % extent
+    return y, (positions(y, 0) * x.shape[1] + positions(y, 1)) * math.prod(w.extents) + places
 
 
 # The standard's own test case and onnxruntime divide by different counts here.
