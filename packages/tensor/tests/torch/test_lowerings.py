@@ -4,6 +4,7 @@ test_opinfo.py checks each operator alone. Here a backward operator gets our for
 """
 
 import copy
+import random
 import re
 
 import pytest
@@ -53,6 +54,10 @@ class Model(nn.Module):
         return self.function(*self.weights, *inputs)
 
 
+def ours(x):
+    return ft.asarray(x.detach())
+
+
 def in_pytorch(run, model, inputs):
     y = run(*inputs)
     grads = torch.autograd.grad(y.sin().sum(), list(model.parameters()))
@@ -65,17 +70,17 @@ def compiled(model, inputs):
 
 
 def converted(model, inputs):
-    ours, inputs = ft.from_torch(model), [ft.asarray(x) for x in inputs]
-    grads = ft.grad(lambda m: ft.sin(m(*inputs)).sum())(ours)
+    module, inputs = ft.from_torch(model), [*map(ours, inputs)]
+    grads = ft.grad(lambda m: ft.sin(m(*inputs)).sum())(module)
     found = {name: torch.from_dlpack(x) for name, x in grads.state_dict().items()}
-    return torch.from_dlpack(ours(*inputs)), found
+    return torch.from_dlpack(module(*inputs)), found
 
 
-def check(door, device, model, *inputs):
+def check(door, device, model, *inputs, atol=1e-4):
     """Against eager PyTorch on the CPU."""
     expected = in_pytorch(model, model, inputs)
     found = door(copy.deepcopy(model).to(device), [x.to(device) for x in inputs])
-    assert_close(found, expected, rtol=1e-3, atol=1e-4, check_device=False)
+    assert_close(found, expected, rtol=1e-3, atol=atol, check_device=False)
 
 
 both_doors = pytest.mark.parametrize("door", [compiled, converted])
@@ -207,20 +212,27 @@ def kernels(monkeypatch):
         plans.append(self.program(self._tag(arguments)).native.describe())
         return forward(self, arguments)
 
-    def describe(model, *inputs):
-        check(compiled, "cpu", model, *inputs)
+    def describe(model, *inputs, **tolerance):
+        check(compiled, "cpu", model, *inputs, **tolerance)
         return plans.pop()
 
     monkeypatch.setattr(CompiledGraph, "forward", noted)
     return describe
 
 
-def test_cross_entropy_stores_only_the_logits_and_their_gradient(kernels):
-    def function(w, labels):
-        logits = (w @ w.t()).bfloat16().float()
-        return F.cross_entropy(logits.view(2, 25, 50).view(-1, 50), labels)
+def cross_entropy_under_cuda_autocast(logits, labels):
+    return F.nll_loss(logits.log_softmax(1).float(), labels)
 
-    plan = kernels(Model(function, (50, 3)), torch.randint(50, (50,)))
+
+@pytest.mark.parametrize(
+    "loss",
+    [lambda x, labels: F.cross_entropy(x.float(), labels), cross_entropy_under_cuda_autocast],
+)
+def test_cross_entropy_stores_only_the_logits_and_their_gradient(kernels, loss):
+    def function(w, labels):
+        return loss((w @ w.t()).bfloat16().view(2, 25, 50).view(-1, 50), labels)
+
+    plan = kernels(Model(function, (50, 3)), torch.randint(50, (50,)), atol=4e-3)
     assert len(re.findall(r"\((?:50|2, 25), 50\)", plan)) <= 3, plan
     # The backward pass takes each row's maximum and sum from the forward pass.
     assert len(re.findall(r"\bmax\b", plan)) == 1, plan
@@ -246,6 +258,45 @@ def test_max_pooling_keeps_a_byte_for_each_window(kernels):
 )
 def test_the_gradients_of_slices_are_joined(kernels, function, pads):
     assert kernels(Model(function, (3, 4, 64))).count("pad ->") == pads
+
+
+def test_random_strided_views():
+    rng = random.Random(0)
+    for _ in range(150):
+        size = [rng.randint(1, 4) for _ in range(rng.randint(0, 4))]
+        view = size, [rng.choice([0, 1, 1, 2, 3, 4, 12, 16, 50]) for _ in size], rng.randint(0, 3)
+        x, new = torch.randn(700, requires_grad=True), torch.randn(size)
+        y, pull = ft.vjp(lambda x, v=view: LOWERINGS[aten.as_strided.default](x, *v), ours(x))
+        assert_close(torch.from_dlpack(y), x.as_strided(*view))
+        places = torch.arange(700).as_strided(*view).flatten()
+        expected = torch.zeros(700).index_add(0, places, new.flatten())
+        assert_close(torch.from_dlpack(pull(ours(new))[0]), expected)
+        if len(places.unique()) == len(places):
+            y = LOWERINGS[aten.as_strided_scatter.default](ours(x), ours(new), *view)
+            assert_close(torch.from_dlpack(y), x.as_strided_scatter(new, *view))
+
+
+def overlapping_chunks(x):
+    """As Longformer cuts a sequence, whose steps are not on the first axis."""
+    x = (x * 2).transpose(0, 1)
+    return x.as_strided((3, 3, 4, 5), (5, 30, 15, 1))
+
+
+def written_through_a_view(x):
+    y = x.permute(2, 0, 1) * 2
+    y.as_strided((4, 2), (30, 2), 1).mul_(x[:4, 0, :2])
+    return y
+
+
+@both_doors
+@pytest.mark.parametrize("function", [overlapping_chunks, written_through_a_view])
+def test_as_strided_of_a_transposed_tensor(door, device, function):
+    check(door, device, Model(function, (8, 3, 5)))
+
+
+def test_as_strided_looks_nothing_up(kernels):
+    plan = kernels(Model(lambda x: x.sin().as_strided((3, 4, 2), (1, 20, 6), 2) * 2, (90,)))
+    assert not re.search("int64|gather|scatter", plan), plan
 
 
 def custom_op(name):

@@ -27,6 +27,11 @@ def with_an_axis(x: Tensor) -> Tensor:
     return x if x.ndim else _native.reshape(x, (1,))
 
 
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The permutation of axes that undoes this one."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def filled_like(x: Tensor, value: float, shape: Sequence[int] | None = None) -> Tensor:
     return _native.full(x.shape if shape is None else shape, value, x.dtype, x.device)
 

@@ -2,19 +2,21 @@
 
 Our tensors have no strides, so these are lowered only where PyTorch's input is contiguous and the
 addresses stay within it. Memory is then the same as the row-major order of the elements.
+`_decompositions.py` first puts the axes of any other dense input in the order of its memory.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ... import _native
-from ..._array._dtypes import int64
+from ..._array._manipulation import narrow
 from ..._native import Tensor
 from .._types import from_torch_dtype
-from .common import along
+from .common import filled_like, inverse_order
 from .registry import aten, lowers
 
 
@@ -27,21 +29,56 @@ def _leaves_elements(
     return bool(last >= x.numel())
 
 
-def _addresses(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int) -> Any:
-    """An index into the flattened tensor: a slice if the elements are neighbours."""
-    if all(size[i] == 1 or step == math.prod(size[i + 1 :]) for i, step in enumerate(stride)):
-        return slice(offset, offset + math.prod(size))
-    places = _native.full((), offset, int64, x.device)
-    for axis, (n, step) in enumerate(zip(size, stride, strict=True)):
-        places = places + along(_native.iota((n,), x.device), axis, len(size)) * step
-    return places.flatten()
+class _View:
+    """Axes that step through a vector. Those that move are taken by falling stride."""
+
+    def __init__(self, size: Sequence[int], stride: Sequence[int], offset: int | None) -> None:
+        self.size, self.offset = tuple(size), offset or 0
+        self.order = sorted(range(len(size)), key=lambda axis: -stride[axis])
+        self.shape = [size[axis] if stride[axis] else 1 for axis in self.order]
+        moving = [(size[i], stride[i]) for i in self.order if size[i] > 1 and stride[i]]
+        # How many neighbours the axes from each one on reach over.
+        self.spans = [1 + sum((n - 1) * s for n, s in moving[i:]) for i in range(len(moving) + 1)]
+        self.steps = [step for _, step in moving]
+
+    def read(self, flat: Tensor) -> Tensor:
+        """Each axis cuts the last one into windows, so nothing is copied or looked up."""
+        y = narrow(flat, 0, self.offset, self.spans[0])
+        for step, span in zip(self.steps, self.spans[1:], strict=True):
+            y = (
+                _native.windows(y, [span], [step], [1])
+                if step != span
+                else y.unflatten(-1, (-1, span))
+            )
+        y = _native.transpose(y.reshape(self.shape), inverse_order(self.order))
+        return _native.broadcast_to(y, self.size)
+
+    def write(self, flat: Tensor, values: Tensor) -> Tensor:
+        if math.prod(self.shape) < values.size or any(map(operator.lt, self.steps, self.spans[1:])):
+            places = self.read(_native.iota(flat.shape, flat.device))
+            return flat.at[places].set(values)
+        ordered = _native.transpose(values, self.order)
+
+        def written(y: Tensor, level: int) -> Tensor:
+            """y has the first `level` axes, and then the neighbours that the others reach over."""
+            if y.size == values.size:
+                return ordered.reshape(y.shape)
+            step, span, length = self.steps[level], self.spans[level + 1], y.shape[-1]
+            rows = _native.pad(y, [0] * y.ndim, [0] * level + [step - span], 0).unflatten(
+                -1, (-1, step)
+            )
+            rows = rows.at[..., :span].set(written(rows[..., :span], level + 1))
+            return rows.flatten(-2)[..., :length]
+
+        reach = slice(self.offset, self.offset + self.spans[0])
+        return flat.at[reach].set(written(flat[reach], 0))
 
 
 @lowers(aten.as_strided, aten.as_strided_copy, unless=_leaves_elements, allows_complex=True)
 def as_strided(
     x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
 ) -> Tensor:
-    return x.flatten()[_addresses(x, size, stride, offset or 0)].reshape(size)
+    return filled_like(x, 0, size) if 0 in size else _View(size, stride, offset).read(x.flatten())
 
 
 @lowers(
@@ -52,8 +89,9 @@ def as_strided(
 def as_strided_scatter(
     x: Tensor, values: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
 ) -> Tensor:
-    place = x.flatten().at[_addresses(x, size, stride, offset or 0)]
-    return place.set(values.astype(x.dtype).flatten()).reshape(x.shape)
+    if 0 in size:
+        return x
+    return _View(size, stride, offset).write(x.flatten(), values.astype(x.dtype)).reshape(x.shape)
 
 
 def _is_reordered(x: torch.Tensor, size: Sequence[int], *, memory_format: Any = None) -> bool:
