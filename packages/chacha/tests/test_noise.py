@@ -124,3 +124,23 @@ def test_gradients_with_an_integer_leaf_and_a_scale_of_zero(key, add, gaussian):
 def test_bad_arguments(key, tree, scale, error, message):
     with pytest.raises(error, match=rf"chacha\.add_laplace_noise: .*{message}"):
         chacha.add_laplace_noise(key, tree, scale)
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_a_loop_noises_small_leaves_in_place_and_spares_those_still_needed(key, count):
+    def step(tree, child):
+        *noised, one, two = chacha.add_gaussian_noise(child, [*tree, fixed, fixed], 9.0)
+        return noised, (tree[0], one - two)
+
+    fixed = jnp.arange(200)
+    start = [np.full(37 * i % 300, i, np.int32) for i in range(1, count + 1)]
+    children = jax.random.split(key, 3)
+    loop = jax.jit(lambda tree, keys: jax.lax.scan(step, tree, keys))
+    assert "output_operand_aliases" in loop.lower(start, children).as_text()
+    end, (firsts, differences) = loop(start, children)
+    tree = start
+    for i, child in enumerate(children):
+        tree, (first, difference) = step(tree, child)
+        assert_array_equal(firsts[i], first)
+        assert_array_equal(differences[i], difference)
+    assert_array_equal(np.concatenate(end), np.concatenate(tree))

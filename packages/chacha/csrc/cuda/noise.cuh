@@ -139,6 +139,7 @@ struct Leaves {
     u32 count, end_block;  // The thread blocks before `end_block` serve the leaves up to this one.
     Type type, scale_type;
   } leaf[kMost];
+  int count;
 };
 static_assert(sizeof(Plan) + sizeof(Leaves) + 16 <= 4096);
 
@@ -146,8 +147,12 @@ template <bool kGaussian>
 __global__ void __launch_bounds__(kThreads, 6)
     noise_leaves(const CHACHA_GRID_CONSTANT Plan plan, const CHACHA_GRID_CONSTANT Leaves leaves,
                  u32 width, int* invalid) {
+  // A binary search: each step may miss the cache of constants.
   int at = 0;
-  while (blockIdx.x >= leaves.leaf[at].end_block) ++at;
+  for (int step = Leaves::kMost / 2; step; step /= 2) {
+    const int past = at + step;
+    if (past < leaves.count && blockIdx.x >= leaves.leaf[past - 1].end_block) at = past;
+  }
   const Leaves::Leaf& leaf = leaves.leaf[at];
   const u32 column = (blockIdx.x - (at ? leaves.leaf[at - 1].end_block : 0)) * width;
   const NoiseGrid grid(plan.kind, leaf.type,

@@ -148,6 +148,7 @@ void launch_all(const std::vector<Plan>& plans, Stream stream, int* invalid) {
     if (elements == 0) continue;
     const u32 width = noise_width(elements);
     Leaves leaves{};
+    leaves.count = static_cast<int>(count);
     for (std::size_t i = 0; i < count; ++i) {
       const Plan& plan = plans[done + i];
       blocks += (plan.count + width - 1) / width;

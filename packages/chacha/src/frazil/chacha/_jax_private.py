@@ -8,12 +8,16 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import take_current_trace
+
+# True while JAX compiles the inside of a loop, once `inspect_loops` has been called.
+lowering_a_loop = ContextVar("lowering_a_loop", default=False)
 
 
 def _lost(what: str, error: Exception) -> None:
@@ -91,7 +95,11 @@ def inspect_loops(inspect: Callable[..., None]) -> None:
             inspect(params[body], params.get("cond_jaxpr"), ctx.avals_in, ctx.avals_out)
         except (AttributeError, KeyError) as error:
             _lost("a key that repeats in a loop may go unnoticed", error)
-        return rule(ctx, *operands, **params)
+        outside = lowering_a_loop.set(True)
+        try:
+            return rule(ctx, *operands, **params)
+        finally:
+            lowering_a_loop.reset(outside)
 
     try:
         from jax._src.interpreters import mlir

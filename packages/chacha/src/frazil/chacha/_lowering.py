@@ -20,7 +20,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from . import _native
+from . import _jax_private, _native
 from ._gpu import require_gpu
 from ._native import Kind, Type
 from ._spec import Spec
@@ -226,7 +226,12 @@ def lower_leaves(platform: str, ctx: Any, *operands: Any, specs: tuple[Spec, ...
         )
         shared = specs[0]._replace(unchecked=any(specs[i].unchecked for i in small))
         fields = _fields(shared, False, [specs[i].first for i in small])
-        call = jax.ffi.ffi_lowering(_target(_LEAVES, platform, shared))
+        # XLA copies each leaf that a loop carries unless it is noised in place, and each of the
+        # program's arguments if it is.
+        in_place = range(len(small) if _jax_private.lowering_a_loop.get() else 0)
+        call = jax.ffi.ffi_lowering(
+            _target(_LEAVES, platform, shared), operand_output_aliases={1 + i: i for i in in_place}
+        )
         results = call(inner, *(operands[i] for i in places), spec=fields)
         outs = dict(zip(small, results, strict=True))
     for i, spec in enumerate(specs):
