@@ -41,8 +41,8 @@ endif()
 if(FRAZIL_BUILD_MODULE)
   add_library(chacha_xla STATIC csrc/xla/decode.cpp csrc/xla/handlers.cpp)
   target_link_libraries(chacha_xla PUBLIC chacha_core)
-  # It only decodes arguments, and optimising XLA's templates is the slowest step of the build.
-  target_compile_options(chacha_xla PRIVATE $<$<CONFIG:Release>:-O1>)
+  # Small draws spend much of their time decoding arguments. -O3 would only slow the build.
+  target_compile_options(chacha_xla PRIVATE $<$<CONFIG:Release>:-O2>)
   frazil_use_xla(chacha_xla)
   frazil_add_module(chacha SOURCES csrc/bindings/module.cpp LIBRARIES chacha_xla)
 endif()

@@ -10,27 +10,37 @@
 namespace frazil::chacha {
 namespace {
 
+ffi::Error verdict(Kind kind, bool valid) {
+  return valid ? ffi::Error::Success() : ffi::Error::InvalidArgument(requirement(kind));
+}
+
+ffi::Error on_this_thread(const std::vector<Plan>& plans) {
+  bool valid = true;
+  for (const Plan& plan : plans) valid &= cpu::run_slots(plan, 0, plan.slots());
+  return verdict(plans[0].kind, valid);
+}
+
+// Returns no future, which would cost more than a few blocks do.
+ffi::Error small_on_cpu(ffi::RemainingArgs args, ffi::RemainingRets results, Spec spec) {
+  std::vector<Plan> plans;
+  const ffi::Error refusal = guard("", [&] { plans = decode_draw(args, results, spec).plans; });
+  return refusal.failure() ? refusal : on_this_thread(plans);
+}
+
 template <auto decode>
 ffi::Future on_cpu(ffi::ThreadPool pool, ffi::RemainingArgs args, ffi::RemainingRets results,
                    Spec spec) {
   std::vector<Plan> plans;
   const ffi::Error refusal = guard("", [&] { plans = decode(args, results, spec).plans; });
   if (refusal.failure()) return finished(refusal);
-  const auto verdict = [kind = plans[0].kind](bool valid) {
-    return valid ? ffi::Error::Success() : ffi::Error::InvalidArgument(requirement(kind));
-  };
   double chunks = 0;
   for (const Plan& plan : plans) chunks += cpu::Work::chunks(plan);
-  if (chunks < 2) {
-    bool valid = true;
-    for (const Plan& plan : plans) valid &= cpu::run_slots(plan, 0, plan.slots());
-    return finished(verdict(valid));
-  }
+  if (chunks < 2) return finished(on_this_thread(plans));
   const auto works = std::make_shared<std::deque<cpu::Work>>(plans.begin(), plans.end());
-  return share(pool, static_cast<i64>(chunks), [works, verdict] {
+  return share(pool, static_cast<i64>(chunks), [works, kind = plans[0].kind] {
     bool valid = true;
     for (cpu::Work& work : *works) valid &= work.drain();
-    return verdict(valid);
+    return verdict(kind, valid);
   });
 }
 
@@ -88,6 +98,7 @@ auto with_keys(Binding call) {
 }
 
 XLA_FFI_DEFINE_HANDLER(kDrawOnCpu, on_cpu<decode_draw>, with_spec(cpu_call()));
+XLA_FFI_DEFINE_HANDLER(kDrawSmall, small_on_cpu, with_spec(ffi::Ffi::Bind()));
 XLA_FFI_DEFINE_HANDLER(kDrawOnGpu, on_gpu<decode_draw>, with_spec(gpu_call()));
 XLA_FFI_DEFINE_HANDLER(kDrawQueued, queued_on_gpu<decode_draw>, with_spec(queued_call()),
                        {ffi::Traits::kCmdBufferCompatible});
@@ -104,11 +115,12 @@ Platforms handlers() {
   Platforms platforms;
   const auto add = [&](const char* target, XLA_FFI_Handler* cpu, XLA_FFI_Handler* gpu) {
     if (cpu) platforms["cpu"][target] = reinterpret_cast<void*>(cpu);
-    if (gpu::platform()) platforms[gpu::platform()][target] = reinterpret_cast<void*>(gpu);
+    if (gpu && gpu::platform()) platforms[gpu::platform()][target] = reinterpret_cast<void*>(gpu);
   };
   add("frazil_chacha_draw", kDrawOnCpu, kDrawOnGpu);
   add("frazil_chacha_leaves", kLeavesOnCpu, kLeavesOnGpu);
   add("frazil_chacha_distinct", kDistinctOnCpu, kDistinctOnGpu);
+  add("frazil_chacha_draw_small", kDrawSmall, nullptr);
   add("frazil_chacha_draw_queued", nullptr, kDrawQueued);
   add("frazil_chacha_leaves_queued", nullptr, kLeavesQueued);
   return platforms;

@@ -29,11 +29,12 @@ TARGET, _LEAVES, _DISTINCT = (f"frazil_chacha_{name}" for name in ("draw", "leav
 _MOST_CUTS = 8  # One more than Shard::kMostAxes.
 # Larger leaves get a call each: its cost no longer shows, and XLA can free them one by one.
 _SMALL_LEAF = 2**20
+_SMALL_DRAW = 1024  # Too few values to share among threads.
 
 for _platform, _targets in _native.handlers().items():
     for _name, _handler in _targets.items():
         jax.ffi.register_ffi_target(_name, _handler, platform=_platform)
-for _name in (TARGET, f"{TARGET}_queued", _DISTINCT):
+for _name in (TARGET, f"{TARGET}_queued", f"{TARGET}_small", _DISTINCT):
     jax.ffi.register_ffi_target_as_batch_partitionable(_name)
 
 
@@ -199,9 +200,10 @@ def lower(platform: str, ctx: Any, *operands: Any, spec: Spec) -> list[Any]:
     if cut:
         values.insert(1, (cuts.positions(batch), np.dtype(np.uint64), None))
     shape = (*rows, *cuts.extents)
+    small = platform == "cpu" and result.size <= _SMALL_DRAW
     out = _call(
         ctx,
-        _target(TARGET, platform, spec),
+        f"{TARGET}_small" if small else _target(TARGET, platform, spec),
         values,
         (shape, spec.dtype, cuts.memory_order(rank, len(shape))),
         rows if devices > 1 else None,
