@@ -121,13 +121,17 @@ TEST_CASE("at a boundary, the quick sampler is right or gives no answer") {
 }
 
 TEST_CASE("Gumbel noise is accurate from one tail to the other") {
+  const auto noise = [](u64 high, u64 low) {
+    const u32 words[] = {u32(high), u32(high >> 32), u32(low), u32(low >> 32)};
+    return gumbel(words);
+  };
   for (int shift = 0; shift < 64; ++shift) {
     const u64 bits = 0xb504f333f9de6484 >> shift;
     const long double u = (bits + 0x1p-65L) * 0x1p-64L;
-    REQUIRE(std::fabs(gumbel(bits, 0) + std::log(-std::log1p(-u))) < 0x1p-44);
-    REQUIRE(std::fabs(gumbel(~bits, ~u64{0}) + std::log(-std::log(u))) < 0x1p-44);
+    REQUIRE(std::fabs(noise(bits, 0) + std::log(-std::log1p(-u))) < 0x1p-44);
+    REQUIRE(std::fabs(noise(~bits, ~u64{0}) + std::log(-std::log(u))) < 0x1p-44);
   }
-  CHECK(std::fabs(gumbel(0, 0) - 129 * std::log(2.0)) < 0x1p-44);
+  CHECK(std::fabs(noise(0, 0) - 129 * std::log(2.0)) < 0x1p-44);
 }
 
 TEST_CASE("magnitudes reach far into the tail") {
