@@ -24,8 +24,8 @@ LAYERS = [
     {"nn"},
     {"optim"},
     {"amp"},
-    {"onnx", "distributed", "_torch"},
-    {"data"},
+    {"onnx", "distributed"},
+    {"data", "_torch"},
     {"__init__"},
 ]
 

@@ -1,10 +1,14 @@
 """Other people's models in tiny configurations, each with a batch, and how to compare a step."""
 
+import copy
 import functools
+import re
 
 import pytest
 import torch
 from torch import nn
+
+import frazil.tensor as ft
 
 VOCABULARY, WIDTH, LENGTH = 50, 32, 10
 TEXT = {
@@ -67,7 +71,9 @@ def captioned_images():
 def from_transformers(name, batch=text, **config):
     def build():
         cls = getattr(pytest.importorskip("transformers"), name)
-        return cls(cls.config_class(**config)), (), batch()
+        # A classifier would set this in its first call, and be compiled again for the second.
+        kind = {"problem_type": "single_label_classification"} if "Classification" in name else {}
+        return cls(cls.config_class(**config, **kind)), (), batch()
 
     return build
 
@@ -152,6 +158,11 @@ class UNet(nn.Module):
         return x
 
 
+def video_network():
+    stem = nn.Conv3d(3, 4, 3, padding=1), nn.BatchNorm3d(4), nn.PReLU(4), nn.MaxPool3d((1, 2, 2))
+    return nn.Sequential(*stem, nn.ConvTranspose3d(4, 4, 2, 2), nn.AdaptiveAvgPool3d(2))
+
+
 class Tagger(nn.Module):
     def __init__(self, cell):
         super().__init__()
@@ -168,7 +179,7 @@ def torch_transformer():
     masks = {
         "tgt_mask": nn.Transformer.generate_square_subsequent_mask(5),
         "tgt_is_causal": True,
-        "src_key_padding_mask": text()["attention_mask"] == 0,
+        **{f"{x}_key_padding_mask": text()["attention_mask"] == 0 for x in ("src", "memory")},
     }
     return model, (torch.randn(2, LENGTH, 16), torch.randn(2, 5, 16)), masks
 
@@ -187,6 +198,12 @@ ARCHITECTURES = {
     "qwen3": from_transformers("Qwen3ForCausalLM", **GROUPED, tie_word_embeddings=True),
     "gemma2": from_transformers("Gemma2ForCausalLM", **GROUPED, **EAGER, sliding_window=4),
     "mixtral": from_transformers("MixtralForCausalLM", **GROUPED, num_local_experts=4),
+    "gpt_oss": from_transformers(
+        "GptOssForCausalLM", **GROUPED, num_local_experts=4, num_experts_per_tok=2, sliding_window=4
+    ),
+    "mamba2": from_transformers(
+        "Mamba2ForCausalLM", **TEXT, num_heads=8, head_dim=8, n_groups=1, state_size=4, chunk_size=4
+    ),
     "lora": lora,
     # Encoders.
     "bert": from_transformers("BertForMaskedLM", **TEXT),
@@ -196,6 +213,7 @@ ARCHITECTURES = {
     "deberta_v2": from_transformers(
         "DebertaV2ForMaskedLM", **TEXT, relative_attention=True, pos_att_type=["c2p", "p2c"]
     ),
+    "fnet": from_transformers("FNetForMaskedLM", **TEXT),
     "modernbert": from_transformers(
         "ModernBertForMaskedLM", **TEXT | {"num_hidden_layers": 2}, local_attention=4
     ),
@@ -222,6 +240,7 @@ ARCHITECTURES = {
         num_conv_pos_embeddings=4,
         num_conv_pos_embedding_groups=2,
         apply_spec_augment=False,
+        layerdrop=0.0,
     ),
     "clip": from_transformers(
         "CLIPModel", captioned_images, text_config=TEXT, vision_config=IMAGE, projection_dim=8
@@ -256,6 +275,7 @@ ARCHITECTURES = {
     "timm_convnext": from_timm("convnextv2_atto", depths=(1, 1, 1, 1), dims=(8, 8, 16, 16)),
     "timm_nfnet": from_timm("test_nfnet"),
     "unet": lambda: (UNet(), (torch.randn(2, 3, 16, 16),), {}),
+    "video": lambda: (video_network(), (torch.randn(2, 3, 4, 8, 8),), {}),
     "lstm": lambda: (Tagger(nn.LSTM), (tokens(),), {}),
     "gru": lambda: (Tagger(nn.GRU), (tokens(),), {}),
 }
@@ -275,6 +295,21 @@ def prepared(build, device):
     return model.to(device).train(), *batch
 
 
+def ours(batch):
+    return torch.utils._pytree.tree_map_only(torch.Tensor, ft.asarray, batch)
+
+
+def without_pytorchs_kernels(run):
+    """Runs twice. The second time, PyTorch may compute no product, convolution or norm itself."""
+    result = run()
+    with torch.autograd.profiler.profile() as profile:
+        run()
+    heavy = re.compile(r"aten::\w*(mm|convolution|attention|rnn|(layer|batch|group)_norm)")
+    found = {event.name for event in profile.function_events if heavy.match(event.name)}
+    assert not found, found
+    return result
+
+
 def loss_of(output):
     """The model's own loss, or else one that weighs its outputs unevenly. For either library."""
     if hasattr(output, "loss"):
@@ -290,7 +325,8 @@ def step_in_pytorch(model, args, kwargs, run=None):
     loss.backward()
     trained = ((name, x) for name, x in model.named_parameters() if x.requires_grad)
     gradients = {name: torch.zeros_like(x) if x.grad is None else x.grad for name, x in trained}
-    return {"loss": loss.detach()}, gradients, dict(model.named_buffers())
+    model.zero_grad()
+    return {"loss": loss.detach()}, gradients, copy.deepcopy(dict(model.named_buffers()))
 
 
 def assert_same_step(found, expected, tolerance=2e-4):

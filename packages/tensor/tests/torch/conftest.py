@@ -14,6 +14,7 @@ def _plain_pytorch(monkeypatch):
     """Seeded, in full precision, and without the structured log that pytest would switch on."""
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The models are tiny, and idle threads spin.
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     # pytest gives a handler to each logger that does not propagate, and PyTorch then writes to it.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])

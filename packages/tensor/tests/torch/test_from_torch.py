@@ -15,7 +15,7 @@ import pytest
 import frazil.tensor as ft
 
 torch = pytest.importorskip("torch")
-from architectures import ARCHITECTURES, prepared  # noqa: E402
+from architectures import ARCHITECTURES, ours, prepared  # noqa: E402
 from torch import nn  # noqa: E402
 
 eager_and_jit = pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
@@ -26,10 +26,6 @@ def close(found, expected, tolerance=1e-5):
     torch.testing.assert_close(
         torch.from_dlpack(found), expected.detach(), rtol=tolerance, atol=tolerance
     )
-
-
-def ours(batch):
-    return torch.utils._pytree.tree_map_only(torch.Tensor, ft.asarray, batch)
 
 
 class Holder(nn.Module):
@@ -232,6 +228,42 @@ def test_one_of_our_layers_can_replace_one_of_pytorch():
 
 
 @eager_and_jit
+def test_hooks_that_are_added_after_the_conversion(transform):
+    original, x = nn.Sequential(Net(), nn.Linear(4, 2)), torch.randn(8, 4)
+    model, seen = ft.from_torch(original), {}
+    run = transform(ft.value_and_grad(lambda m: (m(ft.asarray(x)) ** 2).sum()))
+    plain = run(model)[0]
+    handles = [
+        handle
+        for m in (model, original)
+        for handle in (
+            m.register_forward_hook(lambda _, args, y: y + 1),
+            m[0].norm.register_forward_pre_hook(lambda _, args: args[0] ** 3),
+            m[1].register_forward_hook(lambda layer, args, y: y * layer.bias),
+        )
+    ]
+    loss, gradients = run(model)
+    (expected := (original(x) ** 2).sum()).backward()
+    close(loss, expected)
+    close(gradients[1].bias, original[1].bias.grad)
+    for handle in handles:
+        handle.remove()
+    assert run(model)[0] == plain
+    with model[0].first.register_forward_hook(lambda _, args, y: seen.update(y=y)):
+        transform(model)(ft.asarray(x))
+    close(seen["y"], original[0].first(x))
+
+
+@eager_and_jit
+def test_a_submodule_may_be_given_another_forward(transform):
+    inner = Holder(lambda self, x, log: log.append(x + 1) or x)
+    model = ft.from_torch(Holder(lambda self, x: self.inner(x, log := []) + log[0], inner=inner))
+    old = model.inner.forward
+    model.inner.forward = lambda x, log: old(10 * x, log)
+    assert transform(model)(ft.ones(())).item() == 21
+
+
+@eager_and_jit
 def test_parameters_are_found_by_any_path(transform):
     class Indirect(nn.Module):
         def __init__(self):
@@ -361,6 +393,28 @@ def test_a_missing_operator_is_named_with_its_module_and_can_be_registered():
     ft.register_lowering(cube)(lambda x: x * x * x)
     assert ft.grad(model)(ft.asarray(2.0)).item() == 12
     assert type(torch.ones(2) + 1) is torch.Tensor
+
+
+@eager_and_jit
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda labels: nn.functional.one_hot(labels, 3),
+        lambda labels: torch._check_tensor_all(labels < 3),
+    ],
+)
+def test_a_failed_check_raises_and_changes_nothing(check, transform):
+    def forward(self, labels):
+        check(labels)
+        return self.w.sum()
+
+    model = ft.from_torch(Holder(forward, w=nn.Parameter(torch.ones(2))))
+    optimizer = ft.optim.SGD(model.parameters(), lr=0.25)
+    step = transform(lambda labels: optimizer.step(model, ft.grad(lambda m: m(labels))(model)))
+    step(ft.asarray([0, 2]))
+    with pytest.raises((IndexError, RuntimeError)):
+        step(ft.asarray([0, 3]))
+    assert model.w.tolist() == [0.75, 0.75]
 
 
 def hooked():

@@ -106,6 +106,20 @@ def masked_writes(x, w):
     return y.masked_fill_(x > 1, 3).index_add_(0, torch.tensor([1, 1]), x[:2])
 
 
+def tensors_as_numbers(x, w):
+    count = torch.div(7, 2, rounding_mode="trunc")
+    first, _ = (x * w).tensor_split(torch.tensor([1]))
+    return {"3 1.5": first}[f"{count} {torch.mul(0.5, 3):.1f}"][:, :count]
+
+
+def packed_sequences(x, w):
+    rnn = nn.utils.rnn
+    packed = rnn.pack_padded_sequence((x * w).view(3, 4, 2), [2, 3, 1], True, enforce_sorted=False)
+    packed = packed._replace(data=packed.data.cumsum(0))
+    padded, lengths = rnn.pad_packed_sequence(packed, padding_value=2, total_length=5)
+    return padded * lengths[:, None]
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor):
@@ -188,6 +202,8 @@ reverse = Reversed.apply
         out_arguments,
         strided,
         masked_writes,
+        tensors_as_numbers,
+        packed_sequences,
         several_results,
         dirty_input,
     ],

@@ -13,6 +13,7 @@ from .._state import Stateful
 from .._state._objects import Attachments
 
 _BEFORE, _AFTER = "_forward_pre_hooks", "_forward_hooks"
+_Function = Callable[..., Any]
 # Its number among the module's hooks, the function, `with_kwargs` and `always_call`.
 _Hook = tuple[int, Callable[..., Any], bool, bool]
 
@@ -70,18 +71,24 @@ class Hooked(Stateful):
             raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
         if not (self._forward_pre_hooks or self._forward_hooks):
             return forward(*args, **kwargs)
+        return self._call_hooked(forward, self._call_before, self._call_after, args, kwargs)
+
+    def _call_hooked(
+        self, forward: _Function, before: _Function, after: _Function, args: Any, kwargs: Any
+    ) -> Any:
+        """`before` and `after` each run one hook."""
         result, waiting = None, None
         try:
             for hook in self._forward_pre_hooks:
-                args, kwargs = self._call_before(hook, args, kwargs)
+                args, kwargs = before(hook, args, kwargs)
             result = forward(*args, **kwargs)
             waiting = list(self._forward_hooks)
             while waiting:
-                result = self._call_after(waiting.pop(0), args, kwargs, result)
+                result = after(waiting.pop(0), args, kwargs, result)
         except Exception:
             for hook in self._forward_hooks if waiting is None else waiting:
                 if hook[3]:
-                    self._call_after(hook, args, kwargs, result)
+                    after(hook, args, kwargs, result)
             raise
         return result
 

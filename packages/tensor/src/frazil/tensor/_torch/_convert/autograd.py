@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from ... import _native
 from ..._native import Tensor
 from ..._transforms._custom import custom_vjp
+from .dispatch import Lowering
 from .memory import may_have_derivative, recomputed
 from .running import Patch, Policy, idioms, running
 from .wrapper import Wrapper, unwrap, with_layout, wrap
@@ -77,7 +78,7 @@ class _Backward(NamedTuple):
             self.cls.vjp if self.cls.vjp is not torch.autograd.Function.vjp else self.cls.backward
         )
         is_final = getattr(backward, "__code__", None) is _ONCE_DIFFERENTIABLE
-        with calling(()):
+        with calling(()) as lowering:
             found = (backward.__wrapped__ if is_final else backward)(
                 context, *([given] if getattr(self.cls, "boxed_grads_call", False) else given)
             )
@@ -95,7 +96,7 @@ class _Backward(NamedTuple):
             ]
         if is_final:
             gradients = _with_rule([*inputs, *cotangents], gradients, [], self._refuse)
-        return [*gradients]
+        return list(map(lowering.asserted, gradients))
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise RuntimeError(
@@ -229,7 +230,7 @@ _ENGINE = _refusing("_engine_run_backward")
 
 
 @contextmanager
-def calling(policy: Policy) -> Iterator[None]:
+def calling(policy: Policy) -> Iterator[Lowering]:
     """`running`, with the replacements of this file."""
-    with _APPLY, _CHECKPOINT, _ENGINE, running(policy):
-        yield
+    with _APPLY, _CHECKPOINT, _ENGINE, running(policy) as lowering:
+        yield lowering

@@ -1,6 +1,6 @@
-"""Operators that PyTorch would split into a device's own kernels, or that write without saying so.
+"""Operators that are written here in terms of others.
 
-Each is written here in terms of other operators.
+PyTorch's own code for them picks a device's kernels, reads memory, or writes without saying so.
 """
 
 from collections.abc import Callable, Sequence
@@ -85,3 +85,17 @@ def embedding_renorm(
     rows = weight[indices]
     norms = torch.linalg.vector_norm(rows, order, 1, keepdim=True)
     return weight.index_put_((indices,), rows.where(norms <= limit, rows * limit / (norms + 1e-7)))
+
+
+@_defines(aten.tensor_split.tensor_indices_or_sections)
+def tensor_split(x: torch.Tensor, cuts: torch.Tensor, dim: int = 0) -> Sequence[torch.Tensor]:
+    return x.tensor_split(cuts.tolist(), dim)
+
+
+@_defines(aten.one_hot.default)
+def one_hot(labels: torch.Tensor, count: int = -1) -> torch.Tensor:
+    """PyTorch's own checks the labels only if it can read their memory."""
+    count = int(labels.max()) + 1 if count == -1 else count
+    is_valid = ((labels >= 0) & (labels < count)).all()
+    torch._assert_async(is_valid, f"one_hot: the labels must be from 0 to {count - 1}")
+    return (labels[..., None] == torch.arange(count, device=labels.device)).long()

@@ -41,6 +41,12 @@ def read_attributes(value: Any) -> dict[str, Any]:
     return dict(attributes_of(value))
 
 
+def replace_attributes(value: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+    for name in old.keys() - new.keys():
+        object.__delattr__(value, name)
+    set_attributes(value, new)
+
+
 @functools.cache
 def _counterpart(cls: Any) -> type:
     """Our transforms cannot see into PyTorch's own named tuples, so plain ones take their place."""
@@ -61,6 +67,7 @@ class Copier:
 
     def __init__(self) -> None:
         self.pairs: dict[int, tuple[Any, Any]] = {}  # By its address, each object and its copy.
+        self._filled: list[tuple[Any, Any, Any, list[Any], dict[str, Any]]] = []
 
     def replacement(self, value: Any) -> Any:
         """What takes the place of a tensor or a module. For anything else, MISSING."""
@@ -68,6 +75,15 @@ class Copier:
 
     def note_filled(self, value: Any, copy: Any, kind: Any) -> None:
         """Is told of each copy that can be changed later."""
+        self._filled.append((value, copy, kind, items_of(copy, kind), dict(attributes_of(copy))))
+
+    def update_originals(self, back: "Copier") -> None:
+        """Repeats in each original the changes that have been made to its copy."""
+        for value, copy, kind, items, attributes in self._filled:
+            if not are_same(items, now := items_of(copy, kind)):
+                fill(value, kind, list(map(back, now)))
+            if not are_same(attributes, attributes_of(copy)):
+                replace_attributes(value, attributes, back.values(attributes_of(copy)))
 
     def remember(self, value: Any, copy: Any) -> Any:
         self.pairs[id(value)] = value, copy

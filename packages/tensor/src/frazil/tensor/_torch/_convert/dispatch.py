@@ -1,6 +1,7 @@
 """Computes each ATen operator that a module calls, by the table of lowerings."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -12,8 +13,10 @@ from torch.overrides import enable_reentrant_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ... import _native
+from ..._array._dtypes import int64
 from ..._native import Tensor
 from .._decompositions import decompositions
+from .._ops.common import checked
 from .._table import LOWERINGS, supports
 from . import layout
 from .composites import COMPOSITES
@@ -55,6 +58,11 @@ def _has_kernel(op: OpOverload, key: DispatchKey) -> bool:
     )
 
 
+@functools.cache
+def _starts_with_a_tensor(op: OpOverload) -> bool:
+    return any(isinstance(first.type, torch.TensorType) for first in op._schema.arguments[:1])
+
+
 def _definition(op: OpOverload) -> Callable[..., Any] | None:
     """PyTorch's own code for an operator that only calls others."""
     if _has_kernel(op, DispatchKey.CompositeImplicitAutograd):
@@ -86,6 +94,17 @@ def _write(target: torch.Tensor, value: Tensor) -> None:
 
 class Lowering(TorchDispatchMode):
     """It runs below autograd, so it gets composite operators, such as `linear`, whole."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._conditions: list[Tensor] = []  # What was asserted while it had no value.
+
+    def asserted(self, x: Tensor) -> Tensor:
+        """x. Computing it, or a derivative through it, raises if an assertion has failed."""
+        if not self._conditions:
+            return x
+        holds = functools.reduce(operator.and_, (c.to(x.device) for c in self._conditions))
+        return x * checked(_native.full((), 1, int64, x.device), holds).astype(x.dtype)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -138,6 +157,8 @@ class Lowering(TorchDispatchMode):
 
     def _values(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         """The results, as our tensors."""
+        if _starts_with_a_tensor(op) and not _tensors(args):  # As in `torch.div(7, 2)`.
+            args = (self._inside(torch.tensor, args[:1], {}), *args[1:])
         if supports(op, args, kwargs):
             args, kwargs = _mapped(unwrap, torch.Tensor, (args, kwargs))
             return LOWERINGS[op](*args, **kwargs)
@@ -166,6 +187,12 @@ class Lowering(TorchDispatchMode):
         if is_draw and bound <= 0:
             return self._inside(torch.zeros_like, [x], {"dtype": torch.bool})
         return self._new(op, args, kwargs)
+
+    def _assertion(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> None:
+        if (condition := unwrap(args[0]))._abstract:
+            self._conditions.append((condition != 0).reshape(()))
+        else:
+            self._values(op, args, kwargs)
 
     def _fresh(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         """The result of `torch.tensor`, which PyTorch has just filled."""
@@ -233,6 +260,8 @@ class Lowering(TorchDispatchMode):
 
 
 _SPECIAL = {
+    aten._assert_async.default: Lowering._assertion,
+    aten._assert_async.msg: Lowering._assertion,
     aten.detach.default: Lowering._detached,
     aten.lift_fresh.default: Lowering._fresh,
     aten.rand.default: Lowering._uniform,

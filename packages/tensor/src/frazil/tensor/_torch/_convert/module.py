@@ -18,12 +18,13 @@ from ... import _native
 from ..._array import _autocast
 from ..._native import Device, DType, Tensor
 from ..._state import Parameter
-from ..._state._objects import ATOMS, MISSING, attributes_of, fill, items_of, set_attributes
+from ..._state._objects import ATOMS, MISSING, attributes_of, set_attributes
+from ...distributed._fully_sharded import _UNIT
 from ...nn import Module
 from .._types import DTYPES, from_torch_device, to_torch_device, to_torch_dtype
 from . import checks
 from .autograd import calling
-from .copying import Copier, are_same, read_attributes
+from .copying import Copier, read_attributes, replace_attributes
 from .parts import Parts, fill_module, parts_of
 from .results import register_like_torch
 from .running import torch_policy, with_policy
@@ -115,16 +116,7 @@ class _Native(torch.nn.Module):
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        outward = _Outward([p for p in self._inward.pairs.values() if isinstance(p[0], Module)])
-        args, kwargs = outward((args, kwargs))
-        given = [(ours, theirs) for theirs, ours in outward.pairs.values()]
-        before = [(x, Tensor(x), y) for x, y in given if isinstance(y, Wrapper)]
-        with with_policy(torch_policy()):
-            result = self._ours(*args, **kwargs)
-        for x, old, wrapper in before:
-            if not _native.same_value(x, old):
-                wrapper.copy_(wrap(Tensor(x)))
-        return _Inward(given, is_constant=not torch.is_grad_enabled())(result)
+        return self._inward.call_ours(self._ours, *args, **kwargs)
 
 
 class _Inward(Copier):
@@ -138,7 +130,6 @@ class _Inward(Copier):
         self._is_constant = is_constant
         self._tensors: list[tuple[Tensor, Wrapper, Tensor]] = []
         self._modules: list[tuple[Converted, torch.nn.Module, Parts]] = []
-        self._objects: list[tuple[Any, Any, Any, list[Any], dict[str, Any]]] = []
 
     def replacement(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -162,45 +153,63 @@ class _Inward(Copier):
     def _module(self, ours: Converted) -> torch.nn.Module:
         module = self.remember(ours, object.__new__(ours._torch_class))
         torch.nn.Module.__init__(module)
-        parts = Parts.from_attributes(read_attributes(ours))
+        parts = Parts.from_attributes(attributes := read_attributes(ours))
         fill_module(module, parts, parts.mapped(self.values))
         self._modules.append((ours, module, parts_of(module)))
+        # PyTorch calls this in place of the module, so a parent's call meets what we have added.
+        if "forward" in attributes or _UNIT in attributes:
+            vars(module)["_compiled_call_impl"] = functools.partial(self.call_ours, ours)
+        elif ours._forward_pre_hooks or ours._forward_hooks:
+            vars(module)["_compiled_call_impl"] = functools.partial(self._hooked, ours, module)
         return module
 
-    def note_filled(self, value: Any, copy: Any, kind: Any) -> None:
-        self._objects.append((value, copy, kind, items_of(copy, kind), dict(attributes_of(copy))))
+    def _hooked(self, ours: Converted, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def before(hook: Any, *given: Any) -> Any:
+            return self.call_ours(functools.partial(ours._call_before, hook), *given)
 
-    def copy_back(self, result: Any) -> Any:
-        outward = _Outward(list(self.pairs.values()))
+        def after(hook: Any, *given: Any) -> Any:
+            return self.call_ours(functools.partial(ours._call_after, hook), *given)
+
+        return ours._call_hooked(module._call_impl, before, after, args, kwargs)
+
+    def call_ours(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Lets PyTorch's code call a function of our tensors, which may change its arguments."""
+        outward = _Outward([pair for pair in self.pairs.values() if isinstance(pair[0], Module)])
+        args, kwargs = outward((args, kwargs))
+        given = [(ours, theirs) for theirs, ours in outward.pairs.values()]
+        before = [(x, Tensor(x), y) for x, y in given if isinstance(y, Wrapper)]
+        with with_policy(torch_policy()):
+            result = function(*args, **kwargs)
+        for x, old, wrapper in before:
+            if not _native.same_value(x, old):
+                wrapper.copy_(wrap(Tensor(x)))
+        inward = _Inward(given, is_constant=not torch.is_grad_enabled())
+        outward.update_originals(inward)
+        return inward(result)
+
+    def copy_back(self, result: Any, finish: Callable[[Tensor], Tensor]) -> Any:
+        """Each new value goes through `finish`."""
+        outward = _Outward(list(self.pairs.values()), finish)
         result = outward(result)
         for x, wrapper, value in self._tensors:
             if isinstance(x, Parameter) and wrapper._is_leaf != x.requires_grad:
                 x.requires_grad = wrapper._is_leaf
             if (now := wrapper.memory.read()) is not value:
-                x._write(now)
+                x._write(finish(now))
         for ours, module, before in self._modules:
             if not before.is_same(parts := parts_of(module)):
-                old = Parts.from_attributes(vars(ours)).as_attributes()
-                _replace_attributes(ours, old, parts.mapped(outward.values).as_attributes())
-        for value, copy, kind, items, attributes in self._objects:
-            if not are_same(items, now := items_of(copy, kind)):
-                fill(value, kind, list(map(outward, now)))
-            if not are_same(attributes, attributes_of(copy)):
-                _replace_attributes(value, attributes, outward.values(attributes_of(copy)))
+                _replace_parts(ours, parts.mapped(outward.values).as_attributes())
+        self.update_originals(outward)
         return result
 
 
-def _replace_attributes(value: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
-    for name in old.keys() - new.keys():
-        object.__delattr__(value, name)
-    if isinstance(value, Module):
-        # Children run and are saved in the order of their attributes.
-        ours, theirs = (
-            [k for k in x if isinstance(new.get(k), Module)] for x in (vars(value), new)
-        )
-        for name in ours if ours != theirs[: len(ours)] else ():
-            object.__delattr__(value, name)
-    set_attributes(value, new)
+def _replace_parts(module: Converted, new: dict[str, Any]) -> None:
+    old = Parts.from_attributes(vars(module)).as_attributes()
+    # Children run and are saved in the order of their attributes.
+    ours, theirs = ([k for k in x if isinstance(new.get(k), Module)] for x in (vars(module), new))
+    for name in ours if ours != theirs[: len(ours)] else ():
+        object.__delattr__(module, name)
+    replace_attributes(module, old, new)
 
 
 class _Outward(Copier):
@@ -208,8 +217,11 @@ class _Outward(Copier):
 
     tensors, state = torch.Tensor, (torch.nn.Module, torch.nn.Parameter)
 
-    def __init__(self, known: Sequence[tuple[Any, Any]] = ()) -> None:
+    def __init__(
+        self, known: Sequence[tuple[Any, Any]] = (), finish: Callable[[Tensor], Tensor] = Tensor
+    ) -> None:
         super().__init__()
+        self._finish = finish
         known = [pair for pair in known if not isinstance(pair[0], DType | Device)]
         self.pairs.update((id(theirs), (theirs, ours)) for ours, theirs in known)
 
@@ -226,11 +238,12 @@ class _Outward(Copier):
         return value if isinstance(value, Tensor | Module) else MISSING
 
     def note_filled(self, value: Any, copy: Any, kind: Any) -> None:
+        super().note_filled(value, copy, kind)
         register_like_torch(type(value))
 
     def _tensor(self, tensor: torch.Tensor) -> Tensor:
         if isinstance(tensor, Wrapper):
-            x = Tensor(unwrap(tensor))
+            x = Tensor(self._finish(unwrap(tensor)))
         else:
             checks.check_tensor(tensor, "a tensor")
             x = copied(tensor)
@@ -253,8 +266,10 @@ def _call(function: Callable[..., Any], module: Converted, /, *args: Any, **kwar
     """Runs `function(module, *args, **kwargs)` as PyTorch's code."""
     inward = _Inward()
     root, args, kwargs = inward(module), list(map(inward, args)), inward.values(kwargs)  # type: ignore[assignment]
+    if function is operator.call:  # Our own `__call__` has done what that would.
+        vars(root).pop("_compiled_call_impl", None)
     try:
-        with calling(_autocast.current()):
+        with calling(_autocast.current()) as lowering:
             result = function(root, *args, **kwargs)
     except Exception as error:
         if str(error).startswith("from_torch: ") and "\n" not in str(error):
@@ -262,7 +277,7 @@ def _call(function: Callable[..., Any], module: Converted, /, *args: Any, **kwar
         elif function is not getattr:
             error.add_note(f"In the converted module {_caller(error, root)}.")
         raise
-    return inward.copy_back(result)
+    return inward.copy_back(result, lowering.asserted)
 
 
 def convert(module: Any) -> Module:

@@ -15,6 +15,7 @@ from ..._native import DType
 from .._idioms import recognizing
 from .._types import from_torch_dtype, to_torch_dtype
 from .dispatch import Lowering
+from .wrapper import Wrapper, unwrap
 
 Policy = tuple[tuple[str, DType], ...]
 
@@ -50,6 +51,18 @@ class Patch:
 
 # Libraries ask `torch.compiler.is_compiling()` before they branch on a tensor's values.
 _COMPILING = Patch(torch.compiler, "_is_compiling_flag", True)
+_their_check = torch._check_tensor_all_with
+
+
+def _check(error_type: Any, condition: Any, message: Any = None) -> None:
+    """What libraries call in place of such a branch. PyTorch's own reads the value at once."""
+    if isinstance(condition, Wrapper) and unwrap(condition)._abstract:
+        torch._assert_async(condition.all())
+    else:
+        _their_check(error_type, condition, message)
+
+
+_CHECK = Patch(torch, "_check_tensor_all_with", _check)
 
 
 def torch_policy() -> Policy:
@@ -69,7 +82,7 @@ def with_policy(policy: Policy) -> Iterator[None]:
 
 
 @contextmanager
-def running(policy: Policy) -> Iterator[None]:
+def running(policy: Policy) -> Iterator[Lowering]:
     """PyTorch's operators run on our tensors here, and its autocast applies `policy` for ours."""
     with ExitStack() as stack:
         stack.enter_context(with_policy(()))
@@ -81,9 +94,10 @@ def running(policy: Policy) -> Iterator[None]:
             torch.set_autocast_dtype(kind, to_torch_dtype(dtype))
         if _native.is_replayed():
             stack.enter_context(_COMPILING)
+            stack.enter_context(_CHECK)
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
         stack.enter_context(_disable_current_modes())
-        stack.enter_context(Lowering())
+        lowering = stack.enter_context(Lowering())
         stack.callback(idioms.reset, idioms.set(stack.enter_context(recognizing())))
-        yield
+        yield lowering

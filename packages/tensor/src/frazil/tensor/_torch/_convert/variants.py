@@ -22,7 +22,8 @@ def functional_variant(op: OpOverload) -> OpOverload | None:
     stem = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     for candidate in (stem, f"{stem}_functional"):
         packet = getattr(getattr(torch.ops, op.namespace), candidate, None)
-        for other in (getattr(packet, overload) for overload in packet or ()):
+        for overload in packet.overloads() if packet else ():
+            other = getattr(packet, overload)
             own = _parameters(other)
             extra = {pair[0] for pair in own if pair not in wanted}
             if (

@@ -119,6 +119,9 @@ class Wrapper(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.to_torch().__reduce_ex__(protocol)
 
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if self.ndim else format(self.tolist(), spec)
+
     def __repr__(self) -> str:
         return repr(self.memory.read())
 
