@@ -2,7 +2,7 @@
 
 At a formula's last call, PyTorch's function for the whole is applied to the formula's sources, and
 its result is returned instead. The steps before are then dead code, unless something else reads
-them. Nothing here uses frazil.tensor, so it serves real, fake and wrapper tensors alike.
+them. Only PyTorch is called here, so this serves real, fake and wrapper tensors alike.
 """
 
 import math
@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from . import _experts
 from ._history import CASTS, History, Step, Value
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -359,6 +360,8 @@ class recognizing(TorchFunctionMode):
                 args, kwargs = (args[0], *grouped, *args[3:]), kwargs | {"enable_gqa": True}
         elif func is F.nll_loss and (logits := self._logits(args[0])) is not None:
             return F.cross_entropy(logits, *args[1:], **kwargs)
+        elif getattr(func, "_qualified_op_name", None) == _experts.THEIR_NAME:
+            return _experts.grouped_mm(*args, **kwargs)
         step = self._history.step_for(func, args, kwargs)
         result = func(*args, **kwargs)
         if step is None or not isinstance(result, torch.Tensor):
