@@ -17,7 +17,7 @@ def main(name: str, site: Path, dist: Path, samples: Path, tests: Path) -> None:
     (wheel,) = dist.iterdir()
     packed = {entry for entry in ZipFile(wheel).namelist() if not entry.endswith("/")}
     assert packed == files(site), f"the wheel and `out` differ in {packed ^ files(site)}"
-    own = (f"frazil/{name}/", f"frazil_{name}-")
+    own = (f"frazil/{name}/", f"frazil/_{name}_", f"frazil_{name}-")
     strays = {file for file in packed if not file.startswith(own)}
     assert not strays, f"the wheel holds {strays}"
 
