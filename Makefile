@@ -11,6 +11,7 @@ export FRAZIL_CUDA
 VENV ?= .venv
 BUILD ?= build
 JAX ?= 0.11 0.12
+TORCH ?= torch==2.14.1 torchvision==0.29.1
 SANITIZERS ?= address,undefined thread
 PACKAGES := chacha fft tensor
 SUITES ?= $(PACKAGES:%=packages/%/tests) python/tests tests
@@ -41,8 +42,8 @@ export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo install dev test test-quick test-native test-install test-load test-jax lint api docs \
-  check-cuda check-nix check-gpu wheel wheelhouse clean FORCE
+.PHONY: demo install dev test test-quick test-native test-install test-load test-jax test-torch \
+  lint api docs check-cuda check-nix check-gpu wheel wheelhouse clean FORCE
 .DELETE_ON_ERROR:
 
 demo: $(INSTALLED)
@@ -87,6 +88,15 @@ test-load: $(VENV)/.test-tools
 
 test-jax:
 	PYTHON=$(PYTHON) scripts/test-jax $(BUILD)/jax $(JAX)
+
+# In an environment of its own, so that .venv can have another PyTorch, or none.
+TORCH_PYTHON := $(BUILD)/torch/bin/python
+test-torch: $(WORK)/.wheel
+	$(PYTHON) -m venv $(BUILD)/torch
+	$(TORCH_PYTHON) $(PIP_INSTALL) --force-reinstall --no-deps $(WORK)/dist/*.whl
+	$(TORCH_PYTHON) $(PIP_INSTALL) --no-compile $(WORK)/dist/*.whl $(TORCH) \
+	  accelerate expecttest peft pytest timm transformers
+	$(TORCH_PYTHON) -m pytest -q packages/tensor/tests/torch
 
 lint: $(CURRENT) $(BUILD)/linters
 	$(VENV)/bin/python $(PIP_INSTALL) clang-format mypy ruff types-tqdm
