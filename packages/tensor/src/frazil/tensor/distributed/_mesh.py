@@ -77,5 +77,5 @@ def mesh(*sizes: int) -> tuple[Group, ...]:
     world._agree(f"mesh of shape {shape}")
     grid = np.reshape(world.ranks, shape)
     place = np.unravel_index(world._rank, shape)
-    lines = (grid[*place[:axis], :, *place[axis + 1 :]] for axis in range(len(shape)))
+    lines = (np.moveaxis(grid, i, -1)[place[:i] + place[i + 1 :]] for i in range(len(shape)))
     return tuple(_group_of(world, line.tolist()) for line in lines)

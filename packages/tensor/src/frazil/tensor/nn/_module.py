@@ -306,16 +306,16 @@ class Module(Hooked):
         """
         return self.to("cpu")
 
-    def cuda(self, device: int = 0) -> Self:
+    def cuda(self, device: int | None = None) -> Self:
         """Moves all tensors to a GPU, in place.
 
         Args:
-            device: The GPU's number.
+            device: The GPU's number. None means the current one.
 
         Returns:
             This module.
         """
-        return self.to(f"cuda:{device}")
+        return self.to("cuda" if device is None else f"cuda:{device}")
 
     def _entries(self) -> dict[str, Any]:
         """Each tensor of the state dict, and for extra state the module that has it."""

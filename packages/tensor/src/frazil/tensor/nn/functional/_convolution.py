@@ -71,7 +71,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     Raises:
         ValueError: If the shapes do not fit.
     """
-    return _native.linear(*lowered(input, weight, bias), tf32=uses_tf32("products"))
+    input, weight, bias = lowered(input, weight, bias)
+    return _native.linear(input, weight, bias, tf32=uses_tf32("products"))
 
 
 def padding_pairs(
