@@ -139,7 +139,7 @@ def test_a_list_of_its_own_layers_is_part_of_the_model():
     model.layers, model.weights = [model[0]], []
 
     def loss(m):
-        assert m.layers[0] is m[0]
+        assert m.layers[0] == m[0]
         m.weights[:] = m.parameters()
         return m.weights[0].sum() * m.layers[0](ft.ones(1))[0]
 

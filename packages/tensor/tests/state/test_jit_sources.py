@@ -1,12 +1,17 @@
 """jit follows files, switches, enums and shared memory, and keeps no clock's value."""
 
+import ctypes
 import datetime
 import enum
+import functools
 import gzip
 import io
 import json
 import logging
 import os
+import sqlite3
+import string
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -17,6 +22,7 @@ import pytest
 import frazil.tensor as ft
 
 MODULES = {m.__name__: m for m in (datetime, enum, gzip, io, json, logging, os, threading, time)}
+MODULES |= {m.__name__: m for m in (ctypes, functools, sqlite3, string, subprocess)}
 ONE = ft.ones(())
 
 
@@ -83,7 +89,17 @@ def test_reading_a_file_that_is_open_is_refused(tmp_path, mode):
 
 LOG = "log = logging.getLogger('sources.child'); log.setLevel(0); log.parent.setLevel(30)"
 MODE = "class Mode(enum.Enum):\n A = 1\n B = [0]\n def get(self): return self.k\nMode.A.k = 0"
+CACHE = "k = 0\n@functools.lru_cache({})\ndef setting(): return k\nsetting()"
 CHANGES = [
+    (CACHE.format(None), "setting()", "k = 1; setting.cache_clear()"),
+    (CACHE.format(1), "setting()", "k = 1; setting.cache_clear(); setting(); setting()"),
+    ("k0 = 0; n = 0", "globals()[f'k{n}']", "k0 = 1"),
+    ("a = np.array([{'k': 0}])", "sum(d['k'] for d in a)", "a[0]['k'] = 1"),
+    ("a = np.ma.array([1, -1], mask=False)", "int(a.sum())", "a[1] = np.ma.masked"),
+    ("p = np.poly1d([1.0, 0.0])", "p(0).item()", "p[0] = 1"),
+    ("c = ctypes.c_int(0)", "c.value", "c.value = 1"),
+    ("c = (ctypes.c_int * 2)()", "sum(c)", "c[1] = 1"),
+    ("t = string.Template('0')", "int(t.substitute())", "t.template = '1'"),
     (LOG, "log.isEnabledFor(10)", "log.setLevel(10)"),
     (LOG, "log.level == 10", "log.setLevel(10)"),
     (LOG, "logging.getLogger('sources.child').getEffectiveLevel() < 20", "log.parent.level = 10"),
@@ -115,6 +131,48 @@ def assert_followed(capsys, setup, read, change, **names):
 @pytest.mark.parametrize(("setup", "read", "change"), CHANGES)
 def test_a_change_is_seen(capsys, setup, read, change):
     assert_followed(capsys, setup, read, change, pointer=pointer)
+
+
+def test_a_cache_that_evicts_causes_no_new_trace(capsys):
+    f = jitted("return x * n(len(x))", "n = functools.lru_cache(1)(lambda n: n)")["f"]
+    assert [f(ft.ones(n))[0] for n in (1, 2) * 3] == [1, 2] * 3
+    assert capsys.readouterr().out == "traced\n" * 2
+
+
+def test_an_attribute_of_a_standard_object_is_set_at_each_call():
+    scope = jitted("error.loss = x", "error = ValueError()")
+    assert [scope["f"](ONE * n) or scope["error"].loss for n in (1, 2)] == [1, 2]
+
+
+def test_an_event_is_set_at_each_call():
+    scope = jitted("done.set()", "done = threading.Event()")
+    for _ in range(2):
+        scope["done"].clear()
+        scope["f"](ONE)
+        assert scope["done"].is_set()
+
+
+def test_a_subprocess_runs_at_each_call(tmp_path):
+    f = jitted("return x * int(subprocess.check_output(['cat', path]))", path=tmp_path / "k")["f"]
+    for n in (1, 2):
+        (tmp_path / "k").write_text(str(n))
+        assert f(ONE) == n
+
+
+@pytest.mark.parametrize(
+    ("setup", "read"),
+    [
+        ("class Mine(np.random.RandomState): pass\nr = Mine(0)", "r.rand()"),
+        ("r = np.random.default_rng(0)", "r.spawn(1)[0].random()"),
+        ("from torch import rand", "rand(()).item()"),
+        ("r = sqlite3.connect(':memory:')", "r.execute('select random()').fetchone()[0]"),
+    ],
+)
+def test_other_sources_of_new_values_are_refused(setup, read):
+    if "torch" in setup:
+        pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="the values would repeat"):
+        jitted(f"return x * {read}", setup)["f"](ONE)
 
 
 @pytest.mark.parametrize("change", ["t.numpy()[0] = 1", "t.data.add_(1)"])

@@ -402,7 +402,7 @@ def test_what_would_not_be_repeated_is_refused(setup, read, name, transform):
 
 def test_pytorchs_generator_and_tensors():
     torch = pytest.importorskip("torch")
-    with pytest.raises(TypeError, match="random numbers from torch"):
+    with pytest.raises(TypeError, match="random numbers from PyTorch"):
         ft.jit(lambda: ft.asarray(torch.randn(2)))()
     table = torch.ones(2)
     f = ft.jit(lambda: ft.asarray(table))

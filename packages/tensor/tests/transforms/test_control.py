@@ -386,3 +386,15 @@ X = ft.ones(3)
 def test_misuse_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "skip",
+    [lambda f: ft.cond(False, f, abs, 1.0), lambda f: ft.while_loop(lambda x: x < 0, f, 1.0)],
+    ids=["cond", "while_loop"],
+)
+def test_a_body_that_may_not_run_cannot_set_an_attribute(skip):
+    layer = nn.Dropout()
+    with pytest.raises(TypeError, match=r"changes Dropout\.training"):
+        ft.jit(lambda: skip(lambda x: layer.eval()(x)))()
+    assert layer.training

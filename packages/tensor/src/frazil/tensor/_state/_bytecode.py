@@ -37,6 +37,7 @@ class Line:
     imports: list[str] = field(default_factory=list)
     words: set[str] = field(default_factory=set)  # Names and texts, which getattr may be given.
     texts: set[str] = field(default_factory=set)
+    takes_any_global: bool = False  # It uses `globals()`, other than with a constant key.
     stores: set[str] = field(default_factory=set)  # Variables, attributes and keys that it sets.
     # By the name of a variable or attribute, or by a dict's key.
     uses: defaultdict[str, set[Use]] = field(default_factory=lambda: defaultdict(set))
@@ -46,7 +47,9 @@ class Line:
 class Code:
     lines: dict[int, Line]
     attributes: frozenset[str]  # Those that it reads by name.
-    all_globals: frozenset[str]  # With those of the functions that it defines.
+    # With those of the functions that it defines.
+    all_globals: frozenset[str]
+    all_attributes: frozenset[str]
 
 
 def _is_lookup(step: dis.Instruction) -> bool:
@@ -126,6 +129,7 @@ def _add(line: Line, steps: list[dis.Instruction], i: int) -> None:
         line.texts.update(texts_in(step.argval))
     elif step.opname in _GLOBAL:
         line.globals.append(step.argval)
+        line.takes_any_global |= step.argval == "globals" and _key(ahead[1:]) is None
     elif step.opname.endswith("DEREF"):
         line.cells.append(step.argval)
     elif step.opname == "IMPORT_NAME":
@@ -154,7 +158,8 @@ def analyse(code: CodeType) -> Code:
             line.globals.append(word)
             line.uses[word].add(WHOLE)
             line.stores.add(word)
-    inner = (analyse(c).all_globals for c in code.co_consts if isinstance(c, CodeType))
+    inner = [analyse(c) for c in code.co_consts if isinstance(c, CodeType)]
+    attributes = frozenset(step.argval for step in steps if step.opname in GETS)
     # These read attributes too, and the bytecode does not tell what becomes of them.
     reflects = any(
         step.opname == "MATCH_CLASS" or step.argval == "getattr"
@@ -163,6 +168,7 @@ def analyse(code: CodeType) -> Code:
     )
     return Code(
         dict(lines),
-        frozenset(step.argval for step in steps if step.opname in GETS and not reflects),
-        frozenset().union(*(line.globals for line in lines.values()), *inner),
+        frozenset() if reflects else attributes,
+        frozenset().union(*(x.globals for x in lines.values()), *(c.all_globals for c in inner)),
+        attributes.union(*(c.all_attributes for c in inner)),
     )

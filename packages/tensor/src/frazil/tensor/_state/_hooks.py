@@ -7,6 +7,7 @@ from an audit hook.
 
 import os
 import random
+import subprocess
 import sys
 import threading
 import uuid
@@ -28,11 +29,18 @@ _ASIDES = frozenset({"absl", "logging", "loguru", "rich", "structlog", "tqdm", "
 _ASIDES |= {"bdb", "importlib", "ipykernel", "IPython", "pdb", "_frozen_importlib"}
 _METHODS = ("__getattribute__", "__setattr__", "__delattr__")
 _START = threading.Thread.start.__code__
+# No check can follow what these do, so a function that calls one is traced at every call.
+_UNREPEATABLE = {
+    id(subprocess.Popen.__init__.__code__): "what a subprocess returns",
+    id(threading.Event.set.__code__): "an Event that it sets",
+    id(threading.Event.clear.__code__): "an Event that it clears",
+}
 _SEED = random.Random.seed.__code__
 _ENTROPY = [
     random.SystemRandom.random,
     random.SystemRandom.getrandbits,
     random.SystemRandom.randbytes,
+    uuid.uuid1,
     uuid.uuid4,
 ]
 _ENTROPY_CODE = frozenset(id(function.__code__) for function in _ENTROPY)
@@ -64,6 +72,7 @@ class Listener(Protocol):
     def depend_on(self, value: Any, name: str) -> None: ...
     def note_file(self, path: Any, is_read: bool) -> None: ...
     def note_import(self, array: Any) -> None: ...
+    def note_volatile(self, what: str) -> None: ...
 
 
 class _Thread(threading.local):
@@ -176,6 +185,10 @@ class _Tracer:
         if code is _START:
             for watch in self._active:
                 watch.sources.note_thread()
+            return None
+        if id(code) in _UNREPEATABLE:
+            for watch in self._active:
+                watch.note_volatile(_UNREPEATABLE[id(code)])
             return None
         if code is _IMPORT or id(code) in _PATH_QUERIES:
             first = frame.f_locals[code.co_varnames[0]]

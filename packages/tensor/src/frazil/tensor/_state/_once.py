@@ -18,11 +18,11 @@ from ._watch import Watch
 _R = TypeVar("_R")
 
 
-def _would_differ(write: Write) -> bool:
-    """False for setting what was not read, and for filling an empty cache with arrays."""
+def _would_differ(write: Write, may_not_run: bool) -> bool:
+    """False for filling an empty cache with arrays, and for surely setting what was not read."""
     is_empty = write.old is None or write.old is MISSING
     fills_cache = is_empty and holds(write.new, (Tensor, np.ndarray), id)
-    return write.key is MISSING or (write.was_read and not fills_cache)
+    return write.key is MISSING or ((write.was_read or may_not_run) and not fills_cache)
 
 
 def call_once(
@@ -33,9 +33,10 @@ def call_once(
     *,
     is_body: bool = True,
     has_copies: bool = False,
+    may_not_run: bool = False,
 ) -> _R:
     """Refuses a write to Python state that keeps a traced tensor, that a loop's body would make
-    differently the next time, or that would go to a copy of a module."""
+    differently the next time or not at all, or that would go to a copy of a module."""
     watch = Watch(is_exact=is_body)
     # The containers among the arguments are the function's own. Modules look like the caller's.
     modules = tuple(filter(is_stateful, tree_leaves((args, kwargs), is_stateful)))
@@ -49,7 +50,7 @@ def call_once(
         if (
             holds(write.new, Tensor, lambda x: x._abstract)
             or has_copies
-            or (is_body and _would_differ(write))
+            or (is_body and _would_differ(write, may_not_run))
         ):
             if write.is_void:
                 continue

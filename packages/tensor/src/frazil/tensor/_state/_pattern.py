@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from .._native import Tensor
+from ._identity import identity_hash
 from ._objects import ATOMS, CACHED_FUNCTION, CONTAINERS, MISSING, items_of
 from ._record import Node, has_contents
 from ._variables import Stateful
@@ -24,6 +25,7 @@ from ._watch import Watch
 Step = tuple[str, int, Any]
 
 _FETCHES = frozenset({"constant", "item", "attribute", "attributes", "call"})
+_BY_IDENTITY = (object.__hash__, Tensor.__hash__, identity_hash)
 # Which of these is which makes no difference to a program.
 VALUES = frozenset({tuple, frozenset, MethodType})
 
@@ -120,7 +122,7 @@ class Steps:
 
     def _is_structural(self, node: Node) -> bool:
         cls = type(node.value)
-        if id(node.value) in self._addresses and cls.__hash__ in (object.__hash__, Tensor.__hash__):
+        if id(node.value) in self._addresses and cls.__hash__ in _BY_IDENTITY:
             return False
         if node.kind is None:
             return cls is np.ndarray and bool(node.contents or node.edges)

@@ -5,6 +5,7 @@ does with each name then decides how much of a container, an array or a module c
 """
 
 import builtins
+import ctypes
 import gc
 import os
 import sys
@@ -35,18 +36,20 @@ import numpy as np
 
 from .._native import Tensor
 from ._bytecode import LENGTH, WHOLE, Line, Use
+from ._caches import Unchanged, held_by_cache
 from ._objects import (
     ATOMS,
     CACHED_FUNCTION,
     CONTAINERS,
     DICTS,
     MISSING,
+    Opaque,
     is_library,
     items_of,
     own_dict,
 )
-from ._record import APPENDS, Edge, Node, contents, fetch_attribute, is_foreign
-from ._sources import Sources
+from ._record import APPENDS, Edge, Node, contents, fetch_attribute, is_foreign, is_same
+from ._sources import Sources, package_of
 from ._turns import await_writes
 
 _ARRAY_LAYOUT = frozenset(("attribute", name) for name in ("shape", "ndim", "size", "dtype"))
@@ -58,6 +61,8 @@ _SMALL_ARRAY = (
 )  # Without jit, a larger one would be copied at every call, just to see a write.
 # A user's subclass of one of these is opaque, but for its attributes.
 _VALUES = (Enum, int, float, complex, str, bytes, np.ndarray, BaseException)
+# The attributes of these packages' objects are caches, buffers and locks, and none of their value.
+_PLUMBING = frozenset({"asyncio", "builtins", "functools", "logging", "threading", "typing"})
 _OWN_DICT = ("attributes", None)
 _CURRENT_VALUE = methodcaller("get", MISSING)
 
@@ -82,13 +87,24 @@ def _is_writable(value: Any) -> bool:
         # A read-only array may be on the memory of a file, or of another library.
         is_borrowed = not isinstance(base, np.ndarray | bytes | None)
         return value.flags.writeable or is_borrowed or _is_writable(base)
-    return isinstance(value, bytearray | array | memoryview | mmap)
+    return isinstance(value, bytearray | array | memoryview | mmap | ctypes.Array)
 
 
-def held_by_cache(function: Any) -> list[Any]:
-    """The wrapped function and its results, which are in a dict unless the cache is bounded."""
-    parts = (x for x in gc.get_referents(function) if x is not vars(function))
-    return [x for part in parts for x in (part.values() if type(part) is dict else [part])]
+def _may_change(value: Any) -> bool:
+    """Whether an object that we cannot take apart is another library's, and no mere value."""
+    cls = type(value)
+    is_value = cls.__eq__ is not object.__eq__ and cls.__hash__ is not None
+    is_followed = issubclass(cls, (Opaque, *weakref.ProxyTypes)) or hasattr(cls, "__dlpack__")
+    return not (is_value or is_followed or package_of(value) == "frazil")
+
+
+def _is_stored(value: Any, name: str) -> bool:
+    """Whether the attribute is data, and not a method or a new object at each access."""
+    try:
+        found = fetch_attribute(value, name)
+        return type(found) is not MethodType and is_same(found, fetch_attribute(value, name))
+    except Exception:  # The function will meet it too, if it reads the attribute.
+        return False
 
 
 def class_attribute(cls: type, name: str) -> Any:
@@ -108,6 +124,7 @@ class Reach:
         self.nodes: dict[int, Node] = {}  # By the address of each object, atoms aside.
         self.roots: dict[int, Node] = {}  # Those that the function reaches by identity.
         self.sources = Sources()
+        self.caches: list[tuple[Node, Unchanged]] = []  # Users' functions with an `lru_cache`.
         self._uses: defaultdict[str, set[Use]] = defaultdict(set)
         self._named: defaultdict[str, list[Node]] = defaultdict(list)
         self._words: set[str] = set()
@@ -245,6 +262,10 @@ class Reach:
             held = [value()]
         elif isinstance(value, CACHED_FUNCTION):
             held = held_by_cache(value)
+            if self.is_jit and not is_library(getattr(value, "__module__", None)):
+                self.caches.append((node, Unchanged(value)))
+        elif isinstance(value, np.ndarray) and hasattr(value, "_mask"):
+            self._follow(self._attribute(node, "_mask"))
         elif isinstance(value, _VALUES) and not is_library(type(value).__module__):
             held = [type(value)]
             if own_dict(value) is not None:
@@ -269,6 +290,8 @@ class Reach:
         for name in line.globals:
             if name in scope or not hasattr(builtins, name):
                 self._follow(self._entry(self._root(scope, ""), name, name), name)
+        if line.takes_any_global:
+            self._follow(self._root(scope, ""))
         self._cell_names.update(line.cells)
         for name in line.cells:
             for cell in self._cells.pop(name, ()):
@@ -373,6 +396,8 @@ class Reach:
             self._follow_index(node, detail, value[detail])
         elif node.contents is None and (self.is_jit or np.asarray(value).nbytes < _SMALL_ARRAY):
             node.contents = contents(value)
+            for item in value.flat if getattr(value, "dtype", None) == np.dtype(object) else ():
+                self._follow(self._root(item, f"an item of {node.label}"))
 
     def _apply(self, node: Node, use: Use) -> None:
         value, (how, name) = node.value, use
@@ -394,6 +419,16 @@ class Reach:
                 self._pending += [(node, ("attribute", text)) for text in self._reflected]
             elif cls is SimpleNamespace or (cls is FunctionType and "getattr" in self._words):
                 self._follow(self._own_dict(node))
+        elif self.is_jit and node.kind is None and _may_change(value):
+            self._apply_to_opaque(node, use)
+
+    def _apply_to_opaque(self, node: Node, use: Use) -> None:
+        value, (how, name) = node.value, use
+        if how == "attribute" and not name.startswith("__") and _is_stored(value, name):
+            node.is_settable = True
+            self._follow(self._attribute(node, name), name)
+        elif own_dict(value) and not (package_of(value) in _PLUMBING or hasattr(value, "write")):
+            self._follow(self._own_dict(node))
 
     def _read_items(self, node: Node, use: Use) -> None:
         if not node.is_whole and not ATOMS.issuperset(map(type, node.items)):

@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import CodeType
+from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
 
 from ._bytecode import BARE_CALL, Line
@@ -26,7 +26,7 @@ _CLOCKS += ["asctime", "clock_gettime", "ctime", "gmtime", "localtime", "strftim
 _DATES = frozenset({"now", "today", "utcnow"})
 _READS = frozenset({"getvalue", "load", "loadtxt", "read", "readinto", "readline", "readlines"})
 _CLOCK_ADDRESSES = frozenset(id(getattr(time, name)) for name in _CLOCKS)
-_CHANNELS = frozenset({"queue", "_queue", "multiprocessing", "concurrent"})
+_CHANNELS = frozenset({"queue", "_queue", "multiprocessing", "concurrent", "socket", "sqlite3"})
 
 
 def _levels(logger: Any) -> str:
@@ -49,16 +49,26 @@ def _state_reader(value: Any) -> Callable[[], Any] | None:
     cls = type(value)
     if isinstance(value, random.Random):
         return None if isinstance(value, random.SystemRandom) else value.getstate
-    if cls.__module__.startswith("numpy.random"):
-        if cls.__name__ == "RandomState":
+    if of_numpy := {
+        c.__name__ for c in cls.__mro__ if str(c.__module__).startswith("numpy.random")
+    }:
+        if "RandomState" in of_numpy:
             return partial(value.get_state, legacy=False)
         bits = getattr(value, "bit_generator", value)
-        return (lambda: bits.state) if hasattr(bits, "state") else None
-    if "torch" in sys.modules and value is sys.modules["torch"]:
-        value = value.default_generator
-    elif (cls.__module__, cls.__name__) != ("torch._C", "Generator"):
+        seeds = getattr(bits, "seed_seq", None)  # It counts the generators that were spawned.
+        return lambda: {x: getattr(x, "state", None) for x in (bits, seeds)}
+    if (cls.__module__, cls.__name__) != ("torch._C", "Generator"):
         return None
     return lambda: value.get_state().numpy()
+
+
+def package_of(value: Any) -> str:
+    """The package that a module, class or built-in function is part of, or else its class."""
+    if isinstance(value, ModuleType):
+        name = vars(value).get("__name__")
+    else:
+        name = (value if isinstance(value, type | BuiltinFunctionType) else type(value)).__module__
+    return str(name).partition(".")[0]
 
 
 def _comparable(state: Any) -> Any:
@@ -95,9 +105,12 @@ class Sources:
         self._drawn = self._stream = self._held_stream = self._file = ""
         self._clocks: dict[int, str] = {}  # The labels of those that have been met, by address.
         self._clock_names: dict[str, int] = {}
-        self._seeds_legacy = self._reads = self._starts_thread = False
+        self._seeds_legacy = self._reads = self._starts_thread = self._has_torch = False
 
     def meet(self, value: Any, label: str) -> None:
+        if not self._has_torch and package_of(value) == "torch":
+            self._has_torch = True  # Any part of it may draw from its default generator.
+            self.meet(sys.modules["torch"].default_generator, "PyTorch's generator")
         if reader := _state_reader(value):
             self._states.append((label, reader, _comparable(reader())))
         elif value is os.urandom:

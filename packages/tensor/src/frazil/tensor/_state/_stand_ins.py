@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from .. import _native
 from .._native import Tensor
 from . import _hooks
+from ._identity import standing_in, tests_identity
 from ._objects import (
     Attachments,
     attributes_of,
@@ -25,7 +26,7 @@ from ._objects import (
 from ._structure import Describer, build
 from ._tree import TreeDef, parent_types, tree_flatten, tree_unflatten
 from ._tree_copy import TreeCopy
-from ._variables import STATE, Stateful, holds_state, stand_ins
+from ._variables import STATE, Parameter, Stateful, holds_state, stand_ins
 
 _R = TypeVar("_R")
 
@@ -76,11 +77,17 @@ class StandIns(Describer):
 
     Modules are copied, with whatever in them leads to a parameter, stored functions included. All
     else is shared with the original. If a path cannot be copied, such as one through a global, a
-    trainer or a hook, no module is. The function then gets the originals: see `unreplaced`.
+    trainer or a hook, no module is. Nor is any if `function` or a layer uses `is` or `id`. The
+    function then gets the originals: see `unreplaced`.
     """
 
     def __init__(
-        self, tree: Any, treedef: TreeDef, leaves: Sequence[Any], handles: Sequence[Any]
+        self,
+        function: Any,
+        tree: Any,
+        treedef: TreeDef,
+        leaves: Sequence[Any],
+        handles: Sequence[Any],
     ) -> None:
         super().__init__()
         self._handles: dict[int, Tensor] = {}
@@ -95,9 +102,10 @@ class StandIns(Describer):
         self._shared: list[Any] = []
         self._copies: list[Any] = []
         self._is_copied = True
-        modules = iter(_hooks.untraced(self._copy, list(filter(is_stateful, outer))))
+        self._loose = [(h, x) for x, h in bare if isinstance(x, Parameter) and h is not x]
         # By address, the leaves that the function gets as they are, in place of their handles.
-        self.unreplaced = set() if self._is_copied else set(self._handles)
+        self.unreplaced: set[int] = set()
+        modules = iter(_hooks.untraced(self._copy, function, list(filter(is_stateful, outer))))
         others = (x if id(x) in self.unreplaced else handle for x, handle in bare)
         self._tree = tree_unflatten(
             structure, [next(modules if is_stateful(x) else others) for x in outer]
@@ -110,11 +118,15 @@ class StandIns(Describer):
         """The tree with its modules as they are now, and its containers as they were."""
         return tree_unflatten(*self._outer)
 
-    def _copy(self, modules: list[Any]) -> list[Any]:
+    def _copy(self, function: Any, modules: list[Any]) -> list[Any]:
         described = list(map(self.describe, modules))
         holders = {id(x) for x in self.opened if not is_stateful(x)} | set(map(id, self._shared))
         is_hooked = any(type(x) is Attachments for x in self._shared)
-        self._is_copied = not is_hooked and (
+        layers = dict.fromkeys(map(type, filter(is_stateful, self.opened)))
+        is_told = bool(layers or self._loose) and any(map(tests_identity, (function, *layers)))
+        if is_told:
+            self.unreplaced.update(id(x) for _, x in self._loose)
+        self._is_copied = not (is_hooked or is_told) and (
             not holders
             or all(
                 _is_copyable(module, x)
@@ -127,12 +139,20 @@ class StandIns(Describer):
             modules = [build(one, self._handles.__getitem__, self._copies) for one in described]
         else:
             self.objects = []
+            self.unreplaced.update(self._handles)
         self._before = [_contents(x) for x in self._copies]
         self._holders = [
             (x, _contents(x)) for x in self.objects if not isinstance(x, Stateful | Tensor)
         ]
         self._originals = dict(zip(map(id, self._copies), self.objects, strict=True))
+        pairs = (*zip(self._copies, self.objects, strict=True), *self._loose)
+        self._twins = [pair for pair in pairs if issubclass(type(pair[0]), STATE)]
         return modules
+
+    def _retire(self) -> None:
+        """A stand-in may have been kept. It gets its original's attributes, now and later."""
+        for stand_in, original in self._twins:
+            object.__setattr__(stand_in, "__dict__", own_dict(original))
 
     def special(self, value: Any) -> tuple[Any, ...] | None:
         if id(value) in self._handles:
@@ -153,7 +173,8 @@ class StandIns(Describer):
         copies = dict(zip(map(id, self.objects), self._copies, strict=True))
         token = stand_ins.set((*stand_ins.get(), (copies, self._originals)))
         try:
-            result = function(self._tree)
+            with standing_in(self._twins):
+                result = function(self._tree)
             for holder, before in self._holders:
                 if not _are_same(before, _contents(holder)):
                     raise TypeError(
@@ -163,6 +184,7 @@ class StandIns(Describer):
         finally:
             stand_ins.reset(token)
             self.may_have_changed: bool = _hooks.untraced(self._write_back)
+            _hooks.untraced(self._retire)
         return result
 
     def _write_back(self) -> bool:

@@ -13,6 +13,7 @@ from .. import _native
 from .._array._creation import asarray
 from .._native import Tensor
 from . import _hooks
+from ._identity import identity, identity_hash
 from ._objects import (
     ATOMS,
     MISSING,
@@ -25,6 +26,13 @@ from ._objects import (
 )
 from ._structure import Describer, build, difference, leaf_paths, static
 from ._tree import TreeDef, parent_types, register_pytree_node
+
+
+class _Recognised(Tensor):
+    """What `==` gives for a parameter and its stand-in. `in` and dicts take it for a match."""
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class Parameter(Tensor):
@@ -47,6 +55,13 @@ class Parameter(Tensor):
         if name == "data":
             raise AttributeError("a Parameter has no .data; overwrite its values with .copy_()")
         super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        equal: Tensor = super().__eq__(other)
+        is_twin = isinstance(other, Parameter) and identity(other) == identity(self)
+        return _Recognised(equal) if is_twin and other is not self else equal
+
+    __hash__ = identity_hash
 
     @staticmethod
     def _in_place_of(leaf: Any, requires_grad: bool) -> Any:
@@ -95,6 +110,11 @@ class Stateful:
         super().__setattr__(name, value)
         if active := stand_ins.get():
             _mirror(active, self, name, attributes_of(self).get(name, MISSING))
+
+    def __eq__(self, other: object) -> bool:
+        return identity(self) == identity(other) if isinstance(other, Stateful) else NotImplemented
+
+    __hash__ = identity_hash
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """`deepcopy` shares functions, and one that holds a layer would keep using the original."""

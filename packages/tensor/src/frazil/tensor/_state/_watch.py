@@ -9,6 +9,7 @@ from .._native import Tensor, next_birth
 from . import _hooks
 from ._appends import Appends
 from ._bytecode import Code, analyse
+from ._caches import held_by_cache
 from ._files import OPENERS, File
 from ._objects import (
     ATOMS,
@@ -22,7 +23,7 @@ from ._objects import (
     slots_of,
 )
 from ._races import is_another_threads, is_as_met
-from ._reach import Reach, class_attribute, held_by_cache
+from ._reach import Reach, class_attribute
 from ._record import Node, Write, has_contents, is_foreign, writes_to
 from ._sources import SWITCHES, is_stream
 from ._variables import Parameter
@@ -94,7 +95,7 @@ class Watch(Reach):
         return not is_others
 
     def _note_race(self, label: str) -> None:
-        self.is_reusable, self.volatile = False, f"{label}, which another thread sets,"
+        self.note_volatile(f"{label}, which another thread sets,")
 
     def _start(self, function: Any, given: Sequence[Any]) -> None:
         self.given = [self._meet(value, "an argument") for value in given]
@@ -112,7 +113,10 @@ class Watch(Reach):
             if file.is_told_by_stamp():
                 self.depend_on(file, "stamp", f"the file {file.path}")
             else:
-                self.is_reusable, self.volatile = False, f"the file {file.path}"
+                self.note_volatile(f"the file {file.path}")
+        for node, check in self.caches:
+            if check.has_served(node.value):
+                self._edge(self._root(node.value, node.label), ("call", check), True, node.label)
         for kept in self.kept.values():
             kept.close()
         for node in self.nodes.values():
@@ -162,6 +166,10 @@ class Watch(Reach):
         self._edge(node, ("attribute", name), getattr(value, name), label or name)
 
     # What the hooks report.
+
+    def note_volatile(self, what: str) -> None:
+        """The function reads something that no check can follow, so the trace serves one call."""
+        self.is_reusable, self.volatile = False, what
 
     def note_file(self, path: Any, is_read: bool) -> None:
         is_path = self.is_jit and isinstance(path, str | bytes | os.PathLike)

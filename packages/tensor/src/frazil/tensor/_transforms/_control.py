@@ -20,8 +20,8 @@ def _require_functions(op: str, **functions: Any) -> None:
             raise TypeError(f"{op}: {name} must be a function, got {type(function).__name__}")
 
 
-def _once(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: call_once(op, function, args)
+def _once(op: str, function: Callable[..., Any], may_not_run: bool = False) -> Callable[..., Any]:
+    return lambda *args: call_once(op, function, args, may_not_run=may_not_run)
 
 
 def _predicate(op: str, what: str, value: Any, kinds: str) -> Tensor:
@@ -43,7 +43,7 @@ class _Branch:
         self, function: Callable[..., Any], operands: Any, home: Home, other: "_Branch | None"
     ) -> None:
         def trace(_: list[Tensor]) -> list[Tensor]:
-            result = call_once("cond", function, tree_map(lambda x: x, operands))
+            result = call_once("cond", function, tree_map(lambda x: x, operands), may_not_run=True)
             leaves, self.treedef = tree_flatten(result)
             if other is None:
                 results = [tensor_on("cond", "the result", leaf, home) for leaf in leaves]
@@ -149,7 +149,7 @@ def while_loop(
     """
     _require_functions("while_loop", cond_fun=cond_fun, body_fun=body_fun)
     carry = Carry("while_loop", init_val, home_of(init_val))
-    test, body = (_once("while_loop", function) for function in (cond_fun, body_fun))
+    test, body = _once("while_loop", cond_fun), _once("while_loop", body_fun, may_not_run=True)
     return _while_loop("while_loop", test, body, carry)
 
 

@@ -167,7 +167,7 @@ class custom_vjp:
         handles = list(map(handle_like, primals, variables))
         new = iter(handles)
         copy = StandIns(
-            free, structure, parts, [next(new) if isinstance(x, Tensor) else x for x in parts]
+            fwd, free, structure, parts, [next(new) if isinstance(x, Tensor) else x for x in parts]
         )
         for primal, variable in zip(primals, variables, strict=True):
             if id(primal) in copy.unreplaced:

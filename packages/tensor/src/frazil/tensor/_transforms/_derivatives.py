@@ -81,7 +81,7 @@ class Call:
             for x, h, v in zip(self.primals, handles, self.variables, strict=True)
             if h is not x
         }
-        given = StandIns(primals, self.inputs, leaves, handles)
+        given = StandIns(function, primals, self.inputs, leaves, handles)
         for x, _, variable in pairs.values():
             if id(x) in given.unreplaced:
                 session.redirect(x, variable)
@@ -165,9 +165,11 @@ def partial(
     if len(set(chosen)) != len(chosen):
         raise ValueError(f"{op}: argnums={argnums!r} names an argument twice")
 
+    others = [None if i in chosen else arg for i, arg in enumerate(args)]
+
     def of_chosen(*values: Any) -> Any:
         given = dict(zip(chosen, values, strict=True))
-        return function(*[given.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+        return function(*[given.get(i, arg) for i, arg in enumerate(others)], **kwargs)
 
     return of_chosen, [args[i] for i in chosen]
 

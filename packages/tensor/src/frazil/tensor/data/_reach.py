@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from .._native import Tensor
+from .._state import Stateful
 from .._state._objects import attributes_of
 from ._datasets import Dataset
 
@@ -217,7 +218,7 @@ def _look(value: Any, limit: int) -> tuple[Kind, Parts]:
             return Kind.FIXED, {(".", "fp"): getattr_static(value, "fp", None)}
         is_table = any(hasattr(cls, n) for n in ("__array__", "__arrow_c_stream__", "typecode"))
         # What is hashed by its value does not change.
-        if is_table or cls.__hash__ not in (None, object.__hash__):
+        if is_table or cls.__hash__ not in (None, object.__hash__, Stateful.__hash__):
             return Kind.FIXED, {}
     if _is_native(cls) and cls is not SimpleNamespace:
         is_function = hasattr(cls, "__get__") or (callable(value) and hasattr(value, "__name__"))
