@@ -264,6 +264,16 @@ SECTIONS = {
 }
 
 
+def report(case: str, count: int, calls: dict[str, Call]) -> None:
+    """The median of seven turns of about 10 ms each."""
+    once = max(race(calls, 1, 1).values())
+    seconds = race(calls, int(np.clip(0.01 / once, 2, 200)), 7)
+    ours, *peers = seconds.values()
+    ratio = f"{peers[0] / ours:5.2f}x" if peers else ""
+    times = "; ".join(f"{name} {1e6 * value:.4g}" for name, value in seconds.items())
+    print(f"{case:40}{count:10} {ratio:>7} {count / ours / 1e6:9.1f} M/s  µs: {times}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
@@ -272,13 +282,8 @@ def main() -> None:
         parser.error(f"no section {', '.join(sorted(unknown))}")
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {chacha.backend()}")
     for section in sections:
-        for case, count, calls in SECTIONS[section]():
-            once = max(race(calls, 1, 1).values())
-            seconds = race(calls, int(np.clip(0.01 / once, 2, 200)), 7)
-            ours, *peers = seconds.values()
-            ratio = f"{peers[0] / ours:5.2f}x" if peers else ""
-            times = "; ".join(f"{name} {1e6 * value:.4g}" for name, value in seconds.items())
-            print(f"{case:40}{count:10} {ratio:>7} {count / ours / 1e6:9.1f} M/s  µs: {times}")
+        for case in SECTIONS[section]():
+            report(*case)
 
 
 if __name__ == "__main__":
