@@ -281,3 +281,21 @@ def test_a_thread_whose_step_was_held_back_hears_of_it(cuda):
             trainer.submit(step).result()
         trainer.submit(step).result()
         assert trainer.submit(w.tolist).result() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda groups, p: groups[0]["params"].append(p),
+        lambda groups, p: groups[0]["params"].pop(0),
+        lambda groups, p: groups.append({**groups[0], "params": [p]}),
+        lambda groups, p: groups.append({**groups.pop(), "lr": 1.0}),
+    ],
+)
+def test_groups_that_were_rearranged_by_hand_are_refused(edit):
+    weights = [ft.ones(1) for _ in range(3)]
+    optimizer = optim.Adam(weights[:2])
+    edit(optimizer.param_groups, weights[2])
+    with pytest.raises(ValueError, match="use add_param_group"):
+        optimizer.step(weights, [ft.ones(1)] * 3)
+    assert weights == [1, 1, 1]

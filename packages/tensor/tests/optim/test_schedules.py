@@ -386,3 +386,23 @@ def test_a_rate_that_was_read_does_not_change(read):
 def test_errors(statement, error, message):
     with pytest.raises(error, match=message):
         exec(statement, {**vars(S), "o": optim.SGD([ft.ones(1)]), "other": Run("").o})
+
+
+@eager_and_jit
+def test_counts_that_were_read_stay_as_they_were(wrap):
+    schedule = S.ReduceLROnPlateau(optim.SGD([ft.ones(1)]))
+    step, history = wrap(schedule.step), []
+    for metric in (3.0, 2.0, 5.0):
+        step(ft.asarray(metric))
+        history.append((schedule.last_epoch, schedule.best, schedule.num_bad_epochs))
+    assert history == [(1, 3, 0), (2, 2, 0), (3, 2, 1)]
+
+
+@eager_and_jit
+def test_the_step_count_may_be_set(wrap):
+    schedule = S.LambdaLR(optim.SGD([ft.ones(1)], lr=1.0), lambda step: 0.5**step)
+    step = wrap(schedule.step)
+    step()
+    schedule.last_epoch = 3
+    step()
+    assert schedule.get_last_lr() == [1 / 16]

@@ -47,6 +47,8 @@ LOST = "a write did not reach this tensor"
         "ft.diagonal(x).copy_(0)",
         "ft.stop_gradient(x).copy_(0)",
         "F.relu(x[0], inplace=True)",
+        "F.batch_norm(ft.eye(2), x[0], ft.ones(2), training=True)",
+        "ft.einsum('ii->i', x)[:] = 0",
     ],
 )
 def test_a_write_to_a_copy_that_is_never_read_raises(write, wrap):

@@ -211,9 +211,11 @@ def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
         3
     """
     terms, output = _parse(subscripts, operands)
+    # A lone operand is kept, so that a write to its diagonal or transpose is noticed.
+    operands = tuple(promote(*operands)) if len(operands) > 1 else operands
     terms = [
         _without_repeats(subscripts, x, labels)
-        for x, (_, labels) in zip(promote(*operands), terms, strict=True)
+        for x, (_, labels) in zip(operands, terms, strict=True)
     ]
     sizes: dict[str, int] = {}
     for x, labels in terms:

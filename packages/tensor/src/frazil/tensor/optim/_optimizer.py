@@ -207,6 +207,12 @@ class Optimizer(Stateful):
 
     def _step(self, model: Any, grads: Any, only_if: Tensor | None) -> None:
         gradients, others = gradients_by_parameter(f"{type(self).__name__}.step", model, grads)
+        sizes = [len(g["params"]) if isinstance(g, ParamGroup) else None for g in self.param_groups]
+        if sizes != list(map(len, self._states)):
+            raise ValueError(
+                f"{type(self).__name__}.step: groups or their parameters were added, removed or "
+                "replaced by hand; use add_param_group, or make a new optimiser"
+            )
         held = [p for group in self.param_groups for p in group["params"]]
         if self._needs_whole_parameters:
             op = f"{type(self).__name__}.step"

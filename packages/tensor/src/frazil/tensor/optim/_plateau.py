@@ -9,7 +9,7 @@ from .._array._creation import asarray, full, zeros
 from .._array._dtypes import float64, int64
 from .._native import Tensor
 from ._optimizer import Optimizer
-from ._scheduler import LRScheduler, for_each_group, groups_of, rate_of, schedule_docs
+from ._scheduler import LRScheduler, Number, for_each_group, groups_of, rate_of, schedule_docs
 
 
 @schedule_docs
@@ -42,6 +42,10 @@ class ReduceLROnPlateau(LRScheduler):
         >>> schedule.get_last_lr()
         [0.5]
     """
+
+    best = Number()
+    num_bad_epochs = Number()
+    cooldown_counter = Number()
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .. import _native
 from .._array import _elementwise as E
@@ -69,6 +69,26 @@ for _name in ("add", "sub", "mul", "floordiv", "mod"):
         setattr(Step, _method, _keeping_step(_method))
 
 
+class Number:
+    """An attribute that is kept in a scalar tensor, under its name with an underscore before it.
+
+    Reading gives a copy, which later steps leave alone. Setting writes to the tensor.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"_{name}"
+
+    def __get__(self, schedule: Any, owner: type | None = None) -> Tensor:
+        stored = getattr(schedule, self._name) if schedule is not None else None
+        return cast(Tensor, self) if stored is None else _native.view_of(stored, stored, True)
+
+    def __set__(self, schedule: Any, value: Tensor | float) -> None:
+        if hasattr(schedule, self._name):
+            getattr(schedule, self._name).copy_(value)
+        else:
+            setattr(schedule, self._name, asarray(value))
+
+
 @schedule_docs
 class LRScheduler(Stateful):
     """The base class of the schedules. Call `step` after each step, or each epoch.
@@ -91,6 +111,7 @@ class LRScheduler(Stateful):
         [0.5]
     """
 
+    last_epoch = Number()
     # Whether its first factor is ALMOST_ZERO.
     _starts_at_zero = False
 
@@ -191,8 +212,11 @@ class LRScheduler(Stateful):
 
     def _own_state(self) -> dict[str, Tensor]:
         """The tensors that a subclass keeps."""
-        found = members(self).items()
-        return {name: x for name, x in found if isinstance(x, Tensor) and name != "last_epoch"}
+        return {
+            name[1:] if isinstance(getattr(type(self), name[1:], None), Number) else name: x
+            for name, x in members(self).items()
+            if isinstance(x, Tensor) and name != "_last_epoch"
+        }
 
     def _set(
         self,
@@ -212,11 +236,11 @@ class LRScheduler(Stateful):
                 change.update(lr=rate - withheld, withheld_lr=withheld)
         # Evaluated first, so that an error changes nothing.
         _evaluation.eval(changes, count, state)
-        self.last_epoch.copy_(count)
+        self.last_epoch = count
         for group, change in zip(groups, changes, strict=True):
             group.update(change)
         for name, value in (state or {}).items():
-            getattr(self, name).copy_(value)
+            self._own_state()[name].copy_(value)
 
     def step(self) -> None:
         """Advances by one step and moves the optimiser's rates. It may be called under `jit`."""

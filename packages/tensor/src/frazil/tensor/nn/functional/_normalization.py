@@ -77,7 +77,9 @@ def _track(y: Tensor, momentum: float | Tensor, *pairs: tuple[Tensor | None, Ten
     for running, value in pairs:
         if running is not None:
             blend = (1 - momentum) * widen(running) + momentum * value.reshape(running.shape)
-            updated.append(running.copy_(E.stop_gradient(blend)))
+            # `running` is left unread, so that a write to a slice of a buffer is noticed.
+            updated.append(E.stop_gradient(blend).astype(running.dtype))
+            running.copy_(updated[-1])
     if updated and not _native.is_tracing():
         settle(y, *updated)
 
