@@ -291,6 +291,45 @@ def test_an_operator_that_we_lack_runs_in_pytorch_and_is_named_once(device, left
     left_to_pytorch.clear()
 
 
+NOTES = []
+
+
+@torch.library.custom_op("frazil_tests::note", mutates_args=())
+def note(x: torch.Tensor, label: str) -> torch.Tensor:
+    NOTES.append(label)
+    return x.clone()
+
+
+note.register_fake(lambda x, label: torch.empty_like(x))
+note.register_autograd(
+    lambda ctx, g: (note(g, ctx.label.upper()), None),
+    setup_context=lambda ctx, inputs, output: setattr(ctx, "label", inputs[1]),
+)
+note.register_effect(torch.library.EffectType.ORDERED)
+
+
+def test_side_effects_happen_once_and_in_order(device, left_to_pytorch):
+    def function(x):
+        note(x.detach().exp(), "unused")
+        return note(note(x * 2, "a").sin(), "b") + x
+
+    NOTES.clear()
+    check(function, *leaves(device, (4,)))
+    assert NOTES == ["unused", "a", "b", "B", "A"] * 2
+    assert "frazil_tests.note" in left_to_pytorch.pop()
+
+
+def test_a_linear_system_is_solved_and_a_singular_one_raises(device, left_to_pytorch):
+    def function(a, b):
+        return torch.linalg.solve(a + 4 * torch.eye(3, device=device), b)
+
+    check(function, *leaves(device, (3, 3), (3,)))
+    if left_to_pytorch:  # Older versions of PyTorch trace no check.
+        assert "check_errors" in left_to_pytorch.pop()
+        with pytest.raises(torch.linalg.LinAlgError):
+            compiled(function)(-4 * torch.eye(3, device=device), torch.ones(3, device=device))
+
+
 def test_a_shape_that_depends_on_values_leaves_its_graph_to_pytorch(device, left_to_pytorch):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         check(lambda x: x[x > 0].exp().sum(), *leaves(device, (4, 5)))

@@ -68,6 +68,11 @@ class _Program:
         self.backward_suppliers = interpreter.suppliers
 
 
+def _fill_tokens(arguments: list[Any]) -> None:
+    """Empty tensors, traced as inputs, keep side effects in order. A call gives None for each."""
+    arguments[:] = [torch.empty(0, device="cpu") if x is None else x for x in arguments]
+
+
 class CompiledGraph:
     """`forward` and `backward` take a list of arguments, which they empty, as AOTAutograd asks.
 
@@ -86,6 +91,9 @@ class CompiledGraph:
         self._resizable = [
             i for i in self._tensors if self._examples[i]._has_symbolic_sizes_strides
         ]
+        self._has_tokens = any(
+            node.target is torch.ops.higher_order.with_effects for node in joint.module.graph.nodes
+        )
         self._tags: dict[tuple[Any, ...], int] = {}
         self._cases: list[_Case] = []
         self._lock = threading.Lock()
@@ -112,6 +120,8 @@ class CompiledGraph:
 
     def forward(self, arguments: list[Any]) -> list[Any]:
         """The results, and after them however many tensors the backward pass needs."""
+        if self._has_tokens:
+            _fill_tokens(arguments)
         tag = self._tag(arguments)
         program = self.program(tag)
         operands = [arguments[i] for i in self._tensors]
@@ -127,6 +137,8 @@ class CompiledGraph:
 
     def backward(self, arguments: list[Any]) -> list[torch.Tensor | None]:
         """Takes what `forward` saved, and then the cotangents."""
+        if self._has_tokens:
+            _fill_tokens(arguments)
         count = len(arguments) - len(self.joint.cotangents)
         saved, cotangents = arguments[:count], arguments[count:]
         arguments.clear()
