@@ -51,7 +51,7 @@ class Model(nn.Module):
         )
 
     def forward(self, *inputs):
-        return self.function(*self.weights, *inputs)
+        return self.function(*(weight for weight in self.weights), *inputs)
 
 
 def ours(x):
@@ -201,6 +201,19 @@ def test_distributions(draw, quartiles):
 
 def test_a_median_shares_its_gradient_among_ties():
     check(converted, "cpu", Model(lambda w, x: (x + w - w.detach()).median(), (5,)), torch.ones(5))
+
+
+@both_doors
+def test_clamp_has_pytorchs_gradients_at_its_bounds(door, device):
+    def function(x, low, high):
+        numbers = x.clamp(-1, 1), x.clamp(min=0), x.clamp_max(1), x.clamp(1, 1), x.clamp(1, 0)
+        tensors = x.clamp(low, high), x.clamp_min(low), x.clamp_max(high), x.clamp(high, low)
+        return torch.stack([*numbers, *tensors, x.clamp(high.detach(), high.detach())])
+
+    model = Model(function, (5,), (), ())
+    for weight, value in zip(model.weights, ([-2.0, -1, 0, 1, 2], -1.0, 1.0), strict=True):
+        weight.data = torch.tensor(value)
+    check(door, device, model)
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import torch
+
 from ... import _native
 from ..._array import _elementwise as E
 from ..._array import _formulas
@@ -149,7 +151,19 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     dtype, device = result_dtype(x, min, max), common_device(x, min, max)
     low, high = (None if bound is None else converted(bound, dtype, device) for bound in (min, max))
-    return E.clip(converted(x, dtype, device), low, high)
+    x = converted(x, dtype, device)
+    if dtype.kind != "f" or torch.__version__ < "2.14":
+        return E.clip(x, low, high)
+    # From 2.14 on, x shares its gradient with a tensor that it equals, and has none at a number.
+    if isinstance(min, Tensor) or isinstance(max, Tensor):
+        shared = x if low is None else E.maximum(x, low)
+        shared = shared if high is None else E.minimum(shared, high)
+        if low is None or high is None:
+            return shared
+        return E.where(low == high, E.clip(x, low, high), shared)
+    for bound in (low, high):
+        x = x if bound is None else E.where(x == bound, E.stop_gradient(x), x)
+    return E.clip(x, low, high)
 
 
 @lowers(aten.clamp_max)
