@@ -13,6 +13,7 @@ import collections
 import itertools
 import os
 import random
+import re
 import sys
 import unittest
 
@@ -23,8 +24,9 @@ import frazil.tensor as ft
 torch = pytest.importorskip("torch")
 
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
-from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten  # noqa: E402
 
+from frazil.tensor._torch._convert.variants import functional_variant  # noqa: E402
 from frazil.tensor._torch._decompositions import decompositions  # noqa: E402
 from frazil.tensor._torch._table import LOWERINGS, supports  # noqa: E402
 
@@ -89,17 +91,9 @@ def functional(op, args, kwargs):
         return aten.bernoulli.p, (*args, 0.5)[:2], kwargs
     if not op._schema.is_mutable:
         return op, args, kwargs
-    name = op._opname.removesuffix("_")
-    inputs = [(a.name, str(a.type)) for a in op._schema.arguments if not a.is_out]
-    for packet in (getattr(aten, n, None) for n in (f"{name}_functional", name, op._opname[:-1])):
-        for overload in (getattr(packet, n) for n in (packet.overloads() if packet else ())):
-            arguments = overload._schema.arguments
-            if (
-                not overload._schema.is_mutable
-                and [(a.name, str(a.type)) for a in arguments] == inputs
-            ):
-                return overload, args, {k: v for k, v in kwargs.items() if k in dict(inputs)}
-    return op, args, kwargs
+    variant = functional_variant(op) or op
+    names = {argument.name for argument in variant._schema.arguments}
+    return variant, args, {name: value for name, value in kwargs.items() if name in names}
 
 
 def preserved(x):
@@ -337,6 +331,13 @@ def verdict(info, sample, with_gradients):
     return ("declined", declined) if declined else ("passed", "")
 
 
+def chosen(infos, count):
+    """The operators that FRAZIL_OPINFO names, or else a seeded choice."""
+    if CHOICE:
+        return [info for info in infos if CHOICE == "all" or info.name in CHOICE.split(",")]
+    return random.Random(0).sample(infos, min(count, len(infos)))
+
+
 def chosen_samples(infos, device, dtype, each):
     """Pairs of an OpInfo and a sample: `each` for an operator, or all of them if that is None."""
     rng = random.Random(0)
@@ -355,17 +356,20 @@ def chosen_samples(infos, device, dtype, each):
 def share_that_passes(infos, device, dtype, each):
     """Fails if any sample is wrong."""
     counts, by_operator = collections.Counter(), collections.defaultdict(set)
-    causes = collections.defaultdict(dict)
+    lacking, wrong = collections.Counter(), {}
     for info, sample in chosen_samples(infos, device, dtype, each):
         kind, cause = verdict(info, sample, dtype in WITH_GRADIENTS)
         if kind != "invalid":
             counts[kind] += 1
             by_operator[info.full_name].add(kind)
-            causes[kind].setdefault(cause.split(" ")[0], f"{info.full_name}: {cause}")
+        if kind == "declined":
+            lacking[cause] += 1
+        elif kind == "wrong":
+            wrong.setdefault(cause.split(" ")[0], f"{info.full_name}: {cause}")
     whole = sum(kinds == {"passed"} for kinds in by_operator.values())
     print(f"\n{dtype}: samples {dict(counts)}; {whole} of {len(by_operator)} operators pass whole")
-    print("declined:", *sorted(causes["declined"]))
-    assert not causes["wrong"], "\n".join(causes["wrong"].values())
+    print("declined:", ", ".join(f"{op} {count}" for op, count in lacking.most_common()))
+    assert not wrong, "\n".join(wrong.values())
     return counts["passed"] / counts.total() if counts else 1.0
 
 
@@ -382,12 +386,100 @@ def share_that_passes(infos, device, dtype, each):
 def test_every_sample_is_right_or_declined(op_db, dtype, operators, least):
     dtype = getattr(torch, dtype)
     infos = [info for info in op_db if dtype in info.supported_dtypes("cpu")]
-    if CHOICE:
-        infos = [info for info in infos if CHOICE == "all" or info.name in CHOICE.split(",")]
-        share_that_passes(infos, "cpu", dtype, None)
-    else:
-        infos = random.Random(0).sample(infos, min(operators, len(infos)))
-        assert share_that_passes(infos, "cpu", dtype, 2) >= least
+    share = share_that_passes(chosen(infos, operators), "cpu", dtype, None if CHOICE else 2)
+    assert CHOICE or share >= least
+
+
+class Call(torch.nn.Module):
+    """A sample as a model, whose inputs are the sample's tensors."""
+
+    def __init__(self, info, sample):
+        super().__init__()
+        self.op = info.op
+        leaves, self.structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
+        self.places = [i for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)]
+        self.constants = [None if i in self.places else x for i, x in enumerate(leaves)]
+
+    def forward(self, *tensors):
+        leaves = list(self.constants)
+        for i, x in zip(self.places, tensors, strict=True):
+            leaves[i] = x
+        args, kwargs = tree_unflatten(leaves, self.structure)
+        return [y for y in tree_leaves(self.op(*args, **kwargs)) if isinstance(y, torch.Tensor)]
+
+
+def weighted_sum(results, library):
+    """A loss that gives each element another cotangent."""
+    terms = [y.flatten() for y in results if y.dtype == library.float32]
+    return sum((y * library.cos(library.arange(len(y)) * 1.0)).sum() for y in terms)
+
+
+def by_autograd(model, tensors):
+    tensors = [preserved(x).requires_grad_(x.requires_grad) for x in tensors]
+    results, variables = model(*tensors), [x for x in tensors if x.requires_grad]
+    loss = weighted_sum(results, torch)
+    if not getattr(loss, "requires_grad", False):
+        return [y.detach() for y in results], []
+    gradients = torch.autograd.grad(loss, variables, materialize_grads=True)
+    return [y.detach() for y in results], list(gradients)
+
+
+def compiled(model, tensors, with_gradients):
+    torch._dynamo.reset()
+    return by_autograd(torch.compile(model, backend="frazil", dynamic=False), tensors)
+
+
+def converted(model, tensors, with_gradients):
+    module = ft.from_torch(model)
+
+    def loss(variables):
+        given = iter(variables)
+        return weighted_sum(
+            module(*(next(given) if x.requires_grad else ours(x) for x in tensors)), ft
+        )
+
+    gradients = (
+        ft.grad(loss)(ours([x for x in tensors if x.requires_grad])) if with_gradients else []
+    )
+    return theirs((module(*ours(tensors)), gradients))
+
+
+# Their results are random, uninitialised, or free in sign or order, or they read memory that is
+# not their argument's. The calls that they make are checked one by one above.
+NOT_COMPARABLE = re.compile(r"empty|svd|eig|qr|pca|resize|as_strided|cholesky_(solve|inverse)|ctc")
+
+
+@pytest.mark.parametrize("door", [compiled, converted])
+def test_samples_as_models(op_db, door):
+    """Whole samples, with the tracing, strides and aliasing that the table alone does not see."""
+    infos = [info for info in op_db if not NOT_COMPARABLE.search(info.name)]
+    counts, wrong = collections.Counter(), []
+    for info, sample in chosen_samples(chosen(infos, 30), "cpu", torch.float32, 1):
+        model = Call(info, sample)
+        tensors = tree_leaves(((sample.input, *sample.args), sample.kwargs))
+        tensors = [tensors[i] for i in model.places]
+        try:
+            with Recorder() as recorder:
+                expected = by_autograd(model, tensors)
+        except (AssertionError, RuntimeError, TypeError):  # PyTorch itself refuses the sample.
+            continue
+        if any(has_tag(op, "nondeterministic_seeded") for op, *_ in recorder.calls) or any(
+            x.layout is not torch.strided for x in (*tensors, *expected[0])
+        ):
+            continue
+        try:
+            found = door(model, tensors, bool(expected[1]))
+            assert_close(tree_leaves(found), tree_leaves(expected), 1e-3)
+            counts["passed"] += 1
+        except NotImplementedError:
+            counts["declined"] += 1
+        except Exception as error:
+            wrong.append(
+                f"{info.full_name}: {type(error).__name__} {' '.join(str(error).split())[:300]}"
+            )
+    print(f"\n{door.__name__}: samples {dict(counts)}")
+    assert not wrong, "\n".join(wrong)
+    assert CHOICE or counts["passed"] >= 20
 
 
 # A GPU compiles kernels for each sample, so it gets those for which PyTorch dispatches other

@@ -65,8 +65,12 @@ lowers(aten.hardtanh_backward)(_backward_of(hardtanh))
 lowers(aten.softplus_backward)(_backward_of(F.softplus))
 lowers(aten.glu_backward)(_backward_of(F.glu))
 lowers(aten.leaky_relu_backward)(_backward_of(lambda x, slope, is_result: F.leaky_relu(x, slope)))
-lowers(aten.tanh_backward)(pointwise(lambda grad, y: grad * (1 - y * y), 2))
-lowers(aten.sigmoid_backward)(pointwise(lambda grad, y: grad * (y * (1 - y)), 2))
+lowers(aten.tanh_backward, allows_complex=True)(
+    pointwise(lambda grad, y: grad * E.conj(1 - y * y), 2)
+)
+lowers(aten.sigmoid_backward, allows_complex=True)(
+    pointwise(lambda grad, y: grad * E.conj(y * (1 - y)), 2)
+)
 
 
 @lowers(aten.threshold_backward)

@@ -161,8 +161,21 @@ def inverse(a: Tensor, *, check_errors: bool = False) -> _Results:
     return linalg.inv(a), _first_zero_pivot(factor("inv", Method.LU, a)[0])
 
 
-# Autograd's `_linalg_det` and `_linalg_slogdet` are left out. They also return the factors of the
-# matrix or of its transpose, as its strides decide.
+def _is_factored_as_it_is(a: torch.Tensor) -> bool:
+    """Autograd's determinants also return factors: of the transpose, if real and contiguous."""
+    return a.is_complex() or not a.is_contiguous()
+
+
+@_lowers(aten._linalg_det, unless=_is_factored_as_it_is)
+def det(a: Tensor) -> _Results:
+    return linalg.det(a), *lu_factor(E.stop_gradient(a).mT)[:2]
+
+
+@_lowers(aten._linalg_slogdet, unless=_is_factored_as_it_is)
+def slogdet(a: Tensor) -> _Results:
+    return *linalg.slogdet(a), *lu_factor(E.stop_gradient(a).mT)[:2]
+
+
 _lowers(aten.linalg_det)(linalg.det)
 _lowers(aten.linalg_slogdet)(lambda a: tuple(linalg.slogdet(a)))
 

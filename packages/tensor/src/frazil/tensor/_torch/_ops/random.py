@@ -11,13 +11,14 @@ from ..._array._dtypes import bool_, finfo, float64, int64, widen
 from ..._native import Tensor
 from .common import checked
 from .creation import full, full_like, placement
-from .promotion import converted, promoted
+from .promotion import converted, floating, promoted
 from .registry import aten, lowers
 from .sorting import search_sorted
 
 
 @lowers(aten.native_dropout_backward)
 def masked_and_scaled(x: Tensor, keep: Tensor, scale: float) -> Tensor:
+    x = x.astype(floating(x.dtype))
     return E.where(keep, (widen(x) * scale).astype(x.dtype), 0)
 
 
