@@ -22,6 +22,8 @@ Scope* lifting_scope(const Tensor& tensor, Scope* scope = current_scope) {
   return nullptr;
 }
 
+nb::int_ key(const Tensor& tensor) { return nb::int_(reinterpret_cast<uintptr_t>(&tensor)); }
+
 // The value as `scope` sees it, marked by each derivative that has the handle as an original.
 Array operand_in(const Tensor& tensor, Scope* scope) {
   if (!scope || !scope->is_outside(tensor)) return tensor.value;
@@ -29,7 +31,9 @@ Array operand_in(const Tensor& tensor, Scope* scope) {
   const Array value = operand_in(tensor, scope->outer);
   if (scope->originals.empty()) return value;
   const auto original = scope->originals.find(&tensor);
-  const bool is_marked = original != scope->originals.end() && original->second.value.is(value);
+  if (original == scope->originals.end()) return value;
+  // Another thread's write is not seen, since its value would have no derivative.
+  const bool is_marked = original->second.value.is(value) || !scope->assigned.contains(key(tensor));
   return is_marked ? original->second.marked : value;
 }
 
@@ -54,7 +58,7 @@ void store(nb::handle object, const Array& value) {
   Tensor& tensor = tensor_of(object);
   Lending::reclaim(tensor);
   for (Scope* scope = current_scope; scope && scope->is_outside(tensor); scope = scope->outer) {
-    scope->assigned[nb::int_(reinterpret_cast<uintptr_t>(&tensor))] = object;
+    scope->assigned[key(tensor)] = object;
   }
   tensor.lineage.note_new_value();
   if (Scope* scope = lifting_scope(tensor)) {

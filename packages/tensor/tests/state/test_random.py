@@ -156,3 +156,23 @@ def test_state_round_trip(device):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_each_row_of_a_vmap_has_its_own_mask_through_a_checkpoint():
+    drop = ft.checkpoint(ft.nn.functional.dropout)
+    ft.random.seed(0)
+    rows, slopes = ft.vjp(ft.vmap(drop), ft.ones((3, 64)))
+    assert len(set(map(tuple, rows.tolist()))) == 3
+    assert slopes(ft.ones((3, 64)))[0].tolist() == rows.tolist()
+    assert ft.grad(lambda x: ft.vmap(drop)(x).sum())(rows).tolist() != rows.tolist()
+
+
+@pytest.mark.parametrize(
+    "each", [ft.vmap, lambda f: lambda xs: ft.scan(lambda _, x: (None, f(x)), None, xs)[1]]
+)
+def test_a_backward_rule_never_repeats_a_draw(each):
+    noisy, x = ft.custom_vjp(lambda x: x), ft.ones(3)
+    noisy.defvjp(lambda x: (x, None), lambda _, g: (g + ft.random.normal(()),))
+    assert len(set(ft.jit(each(ft.grad(noisy)))(x).tolist())) == 3
+    with pytest.raises(TypeError, match="draw in fwd"):
+        ft.grad(lambda x: each(noisy)(x).sum())(x)

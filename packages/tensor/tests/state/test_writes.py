@@ -393,3 +393,27 @@ def test_an_interrupted_step_happens_whole_or_not_at_all(wrap):
             assert len(counts | ({own["steps"].item()} if wrap is ft.jit else set())) == 1
     finally:
         signal.signal(signal.SIGALRM, before)
+
+
+def test_another_threads_step_costs_a_model_with_hooks_no_gradient():
+    model = nn.Linear(1, 1)
+    model.register_forward_hook(lambda *_: None)
+
+    def loss(m):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(model.bias.copy_, 5.0).result()
+        return m(ft.ones(1))[0]
+
+    assert (ft.grad(loss)(model).bias, model.bias) == (1, 5)
+
+
+def test_threads_lose_no_step_of_a_schedule():
+    class Slow(optim.lr_scheduler.LRScheduler):
+        def curve(self, base_lr, step, group):
+            time.sleep(0.001)
+            return base_lr * 0.5**step
+
+    schedule = Slow(optim.SGD([ft.ones(1)], lr=1.0))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: schedule.step(), range(8)))
+    assert (schedule.last_epoch, schedule.get_last_lr()) == (8, [0.5**8])

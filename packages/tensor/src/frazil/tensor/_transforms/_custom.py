@@ -1,15 +1,19 @@
 """`checkpoint` and `custom_vjp`, which change how a function is differentiated, not its result."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import update_wrapper
 from types import MethodType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from .. import _native
 from .._array._reading import as_rule
 from .._native import Session, Tensor
+from .._state._hooks import watches
+from .._state._random import drawing_from
 from .._state._stand_ins import StandIns, handle_like, write_back
 from .._state._tree import flatten_up_to, tree_flatten, tree_unflatten
 from ._leaves import Tensors, as_tensor, matching
@@ -45,6 +49,8 @@ def checkpoint(fun: Callable[_P, _R]) -> Callable[_P, _R]:
             return fun(*args, **kwargs)
         since = _native.mark()
         value, state = _native.in_session(lambda s: (fun(*args, **kwargs), s.assigned()))
+        # Counters stay out. Under vmap, all that a checkpoint returns is mapped.
+        state = [x for x in state if x.ndim or x.dtype.kind in "fc"]
         results = Tensors(value)
         found = _native.checkpoint(state + results.values, since)
         for handle, new in zip(state, found, strict=False):
@@ -192,10 +198,20 @@ class custom_vjp:
         ]
         likes = [_native.full(x.shape, 0, x.dtype, x.device) for x in variables]
 
-        def rule(kept: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
-            found = as_rule(
-                bwd, *fixed, residuals.replaced(kept), tree_unflatten(outputs, cotangents)
+        bodies = [weakref.ref(watch) for watch in watches() if not watch.is_jit]
+
+        def refuse_draw(_: object) -> NoReturn:
+            raise TypeError(
+                f"{op}: bwd draws from the default stream, but is traced once for all the rows or "
+                "steps of a vmap or loop, so the values would repeat; draw in fwd, as a residual"
             )
+
+        def rule(kept: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+            is_shared = any(body() not in watches() for body in bodies)
+            with drawing_from(refuse_draw) if is_shared else nullcontext():
+                found = as_rule(
+                    bwd, *fixed, residuals.replaced(kept), tree_unflatten(outputs, cotangents)
+                )
             if not isinstance(found, (tuple, list)) or len(found) != len(layouts):
                 got = f"{len(found)} entries" if isinstance(found, (tuple, list)) else "no tuple"
                 raise TypeError(

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from .._arguments import one_of
 from .._array import _elementwise as E
 from .._array._creation import asarray, full, zeros
 from .._array._dtypes import float64, int64
-from .._native import Tensor
+from .._native import Tensor, exclusively
 from ._optimizer import Optimizer
 from ._scheduler import LRScheduler, Number, for_each_group, groups_of, rate_of, schedule_docs
 
@@ -99,7 +100,9 @@ class ReduceLROnPlateau(LRScheduler):
         metric = asarray(metrics, dtype=float64, device=self.best.device)
         if metric.size != 1:
             raise ValueError(f"ReduceLROnPlateau.step: needs one number, got shape {metric.shape}")
-        metric = E.stop_gradient(metric.reshape(()))
+        exclusively([self._last_epoch], partial(self._note, E.stop_gradient(metric.reshape(()))))
+
+    def _note(self, metric: Tensor) -> None:
         better, cooling = self._is_better(metric), self.cooldown_counter > 0
         bad = E.where(better | cooling, 0, self.num_bad_epochs + 1)
         due = bad > self.patience

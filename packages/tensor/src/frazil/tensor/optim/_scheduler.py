@@ -112,6 +112,7 @@ class LRScheduler(Stateful):
     """
 
     last_epoch = Number()
+    _last_epoch: Tensor
     # Whether its first factor is ALMOST_ZERO.
     _starts_at_zero = False
 
@@ -244,6 +245,9 @@ class LRScheduler(Stateful):
 
     def step(self) -> None:
         """Advances by one step and moves the optimiser's rates. It may be called under `jit`."""
+        _native.exclusively([self._last_epoch], self._advance)
+
+    def _advance(self) -> None:
         count, rates = self.last_epoch + 1, []
         for i, group in enumerate(self.optimizer.param_groups):
             rate = rate_of(group)
