@@ -105,7 +105,7 @@ def tests_identity(root: Any) -> bool:
     names, namespaces = {"__call__", "forward"}, list[Mapping[str, Any]]()
     while pending and len(seen) < _MAX_OBJECTS:
         value = pending.popleft()
-        if id(value) not in seen and gc.is_tracked(value):
+        if id(value) not in seen:
             seen.add(id(value))
             cls, kind = type(value), kind_of(type(value))
             if issubclass(cls, type | ModuleType):
@@ -115,10 +115,10 @@ def tests_identity(root: Any) -> bool:
             elif kind in CONTAINERS:
                 base: Any = kind
                 items = base.values(value) if kind in DICTS else base.__iter__(value)
-                pending += islice(items, _MAX_ITEMS)
+                pending += filter(gc.is_tracked, islice(items, _MAX_ITEMS))
             elif kind and kind is not Tensor:
-                pending += (cls, *items_of(value, kind))
-                namespaces.append(attributes_of(value))
+                pending += filter(gc.is_tracked, (cls, *items_of(value, kind)))
+                namespaces += filter(None, [attributes_of(value)])
             if cls is FunctionType and _is_users(value, packages):
                 if _may_test_a_model(value):
                     return True
@@ -126,6 +126,6 @@ def tests_identity(root: Any) -> bool:
                 names |= code.all_attributes
                 pending += map(value.__globals__.get, sorted(code.all_globals))
         if not pending:
-            named = (space[n] for space in namespaces for n in sorted(names & space.keys()))
+            named = (space[n] for space in namespaces for n in sorted(space.keys() & names))
             pending += (x for x in named if id(x) not in seen and gc.is_tracked(x))
     return False

@@ -18,6 +18,7 @@ from ._objects import (
     fill,
     find,
     holds,
+    is_library,
     items_of,
     kind_of,
     own_dict,
@@ -123,7 +124,8 @@ class StandIns(Describer):
         holders = {id(x) for x in self.opened if not is_stateful(x)} | set(map(id, self._shared))
         is_hooked = any(type(x) is Attachments for x in self._shared)
         layers = dict.fromkeys(map(type, filter(is_stateful, self.opened)))
-        is_told = bool(layers or self._loose) and any(map(tests_identity, (function, *layers)))
+        roots = (function, *(cls for cls in layers if not is_library(cls.__module__)))
+        is_told = bool(layers or self._loose) and any(map(tests_identity, roots))
         if is_told:
             self.unreplaced.update(id(x) for _, x in self._loose)
         self._is_copied = not (is_hooked or is_told) and (
