@@ -6,6 +6,8 @@ import dataclasses
 import functools
 import itertools
 import pickle
+import queue
+import threading
 import types
 import weakref
 
@@ -254,7 +256,14 @@ def test_layers_of_a_class_or_an_iterator_are_refused():
         itertools.cycle([layer_of(1.0)]),
         np.array([layer_of(1.0), None]),
     )
-    for model in (Shared(), cycling, listed):
+    models = [Shared(), cycling, listed, *(nn.Module() for _ in range(4))]
+    layer, waiting, local = layer_of(1.0), queue.Queue(), threading.local()
+    waiting.put(layer)
+    local.layer = layer
+    holders = type("Heads", (), {"a": layer})(), collections.defaultdict(lambda: layer)
+    for model, holder in zip(models[3:], (*holders, waiting, local), strict=True):
+        model.holder = holder
+    for model in models:
         with pytest.raises(TypeError, match="neither trained nor saved"):
             model.parameters()
 

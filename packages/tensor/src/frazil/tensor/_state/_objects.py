@@ -6,12 +6,14 @@ Nothing here runs a method that a user's class defines.
 import gc
 import os
 import sys
+import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from enum import Enum
 from functools import lru_cache, partial
 from itertools import chain
+from queue import Queue
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -211,6 +213,13 @@ def steps_to_fill(value: Any, kind: Any, items: Sequence[Any]) -> list[tuple[Any
     return [(setattr, value, "cell_contents", x) for x in items]
 
 
+def class_members(cls: type) -> dict[str, Any]:
+    """The data that a class and its bases hold, leaving out those of libraries."""
+    own = (vars(base) for base in reversed(cls.__mro__) if not is_library(base.__module__))
+    members = (pair for held in own for pair in held.items() if not pair[0].startswith("__"))
+    return {name: x for name, x in members if not hasattr(type(x), "__get__")}
+
+
 def _glimpsed(value: Any, with_globals: bool) -> Iterable[Any]:
     """What an object refers to, though `make` could not put anything else in its place."""
     if isinstance(value, np.ndarray):
@@ -222,8 +231,16 @@ def _glimpsed(value: Any, with_globals: bool) -> Iterable[Any]:
         return [x for x in named if getattr(type(x), "_is_state", False) is True]
     if type(value) is weakref.ref:
         return [value()] if with_globals else ()
-    is_holder = issubclass(type(value), Iterator | MappingView | CACHED_FUNCTION)
-    return gc.get_referents(value) if is_holder else ()
+    cls = type(value)
+    if issubclass(cls, Iterator | MappingView | CACHED_FUNCTION):
+        return gc.get_referents(value)
+    if issubclass(cls, type):
+        return class_members(value).values()
+    if issubclass(cls, Queue | threading.local):
+        return vars(value).values()
+    if issubclass(cls, defaultdict):
+        return [value.default_factory]
+    return [cls] if is_python_class(cls) else ()
 
 
 def find(
@@ -236,8 +253,8 @@ def find(
 ) -> Iterator[Any]:
     """The instances of `classes` that `root` is or holds, not counting those inside another.
 
-    Beyond the parts of objects it can look into iterators, arrays and caches, and beyond those at
-    weak references, and the modules and parameters that functions name as globals.
+    Beyond the parts of objects it can look into iterators, queues, arrays, classes and caches, and
+    beyond those at weak references, and the modules and parameters that functions name as globals.
     """
     pending, seen = [root], {} if seen is None else seen
     while pending:

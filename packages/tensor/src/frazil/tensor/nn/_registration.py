@@ -5,15 +5,8 @@ from typing import Any
 
 from .._native import Tensor
 from .._state import Parameter, Stateful
-from .._state._objects import ATOMS, Attachments, attributes_of, find, is_library
+from .._state._objects import ATOMS, Attachments, attributes_of, class_members, find
 from ._hooks import RemovableHandle
-
-
-def _class_members(cls: type) -> dict[str, Any]:
-    """What a user's classes hold for all their instances, methods aside."""
-    own = (vars(base) for base in cls.__mro__ if not is_library(base.__module__))
-    members = (pair for held in own for pair in held.items() if not pair[0].startswith("__"))
-    return {name: x for name, x in members if not hasattr(type(x), "__get__")}
 
 
 def check_registered(
@@ -32,7 +25,7 @@ def check_registered(
         return isinstance(x, Parameter) or not any(part is model for part in x.modules())
 
     for path, module in modules.items():
-        for name, value in (_class_members(type(module)) | attributes_of(module)).items():
+        for name, value in (class_members(type(module)) | attributes_of(module)).items():
             # Hooks are no part of a model, and may well lead to another.
             if type(value) in ATOMS or id(value) in known or type(value) is Attachments:
                 continue
