@@ -6,15 +6,33 @@ add_library(fft_core STATIC csrc/core/dense.cpp csrc/core/layout.cpp csrc/core/p
 target_include_directories(fft_core PUBLIC csrc)
 target_link_libraries(fft_core PUBLIC frazil::common)
 
+# Plans the CUDA kernels and writes their source for NVRTC. It makes no CUDA call, so every build
+# tests it.
+add_library(fft_codegen STATIC csrc/codegen/program.cpp csrc/codegen/route.cpp
+  csrc/codegen/source.cpp csrc/codegen/tiling.cpp csrc/codegen/transform.cpp)
+target_link_libraries(fft_codegen PUBLIC fft_core)
+set(text "")
+foreach(file core/roots.h codegen/sweep.h codegen/device/gpu.cuh codegen/device/butterfly.cuh
+    codegen/device/line.cuh codegen/device/tile.cuh codegen/device/forms.cuh
+    codegen/device/kernels.cuh)
+  file(READ "csrc/${file}" content)
+  string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" content "${content}")
+  string(APPEND text "${content}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "csrc/${file}")
+endforeach()
+file(CONFIGURE OUTPUT device_text.inc CONTENT "constexpr char kDeviceText[] = R\"cuh(@text@)cuh\";"
+  @ONLY)
+target_include_directories(fft_codegen PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+
 add_library(fft_kernels STATIC csrc/cpu/work.cpp)
-target_link_libraries(fft_kernels PUBLIC fft_core)
+target_link_libraries(fft_kernels PUBLIC fft_codegen)
 target_include_directories(fft_kernels PRIVATE csrc)
 frazil_add_simd_variants(fft_kernels SOURCES csrc/cpu/lines.cpp SHARE_BASELINE
   OPTIONS -ffp-contract=fast)
 if(FRAZIL_WITH_CUDA)
   target_sources(fft_kernels PRIVATE csrc/cuda/cufft.cpp csrc/cuda/hermitian.cu
-    csrc/cuda/single.cu csrc/cuda/double.cu)
-  frazil_use_cuda(fft_kernels cufft)
+    csrc/cuda/kernels.cpp)
+  frazil_use_cuda(fft_kernels cufft nvrtc)
   set(gpu_handlers csrc/xla/cuda.cpp)
   set(gpu_tests tests/cpp/cuda.cpp)
 else()
@@ -28,7 +46,8 @@ if(FRAZIL_BUILD_MODULE)
   # It only decodes arguments, and XLA's templates are slow to optimise.
   target_compile_options(fft_xla PRIVATE $<$<CONFIG:Release>:-O1>)
   frazil_use_xla(fft_xla)
-  frazil_add_module(fft SOURCES csrc/bindings/module.cpp LIBRARIES fft_xla)
+  frazil_add_module(fft SOURCES csrc/bindings/kernels.cpp csrc/bindings/module.cpp
+    LIBRARIES fft_xla)
 endif()
 
 frazil_add_tests(fft SOURCES tests/cpp/core.cpp tests/cpp/cpu.cpp ${gpu_tests} LIBRARIES fft_kernels)

@@ -23,7 +23,10 @@ buildFrazilExtension {
   folder = ./.;
   inherit cudaSupport withSamples withTests;
 
-  cudaComponents = [ "cufft" ];
+  cudaComponents = [
+    "cufft"
+    "nvrtc"
+  ];
   build-system = [ jaxlib ]; # XLA's FFI headers
   dependencies = [
     jax

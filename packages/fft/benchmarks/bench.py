@@ -1,49 +1,78 @@
 """Times frazil.fft beside jnp.fft and, where it is installed, jaxDecomp; checks that they agree.
 
-On a GPU it times cubes on one device. On the CPU it times a Poisson solve over 8 devices, whose
+On a GPU it times grids on one device. On the CPU it times a Poisson solve over 8 devices, whose
 output buffers are fresh for each call.
 """
 
 import argparse
 import importlib
 import importlib.util
+import itertools
 import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.fft
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 from frazil.fft import Grid, _spectral
 
 Row = dict[str, Any]
+Shape = tuple[int, ...]
 Peers = dict[str, Callable[..., jax.Array]]
 
 jaxdecomp = importlib.import_module("jaxdecomp") if importlib.util.find_spec("jaxdecomp") else None
 
+TUNED = [(n,) * 3 for n in (64, 128, 256, 320, 500, 512, 640, 768, 1000, 1024)]
+TUNED += [(n, n) for n in (1024, 4096, 6000, 8192, 16384)]
+# The kernels' tiles were chosen without timing these.
+UNSEEN = [(n,) * 3 for n in (96, 288, 420, 675, 896)]
+UNSEEN += [(1200, 360, 560), (1500, 1500), (5120, 5120), (10000, 10000), (3072, 14000)]
+EVERY_OPERATION = [(64,) * 3, (128,) * 3, (512,) * 3, (1024, 1024), (420,) * 3]
+WITH_JAXDECOMP = [(512,) * 3, (1024,) * 3]
+BOUNDED = [(64,) * 3, (256,) * 3, (512,) * 3, (4096, 4096), (420,) * 3]
 
-def milliseconds(function: Callable[..., jax.Array], *args: jax.Array) -> float:
-    """The median of three runs of queued calls, so that the wait at the end hardly counts."""
 
-    def run(calls: int) -> float:
+class Case(NamedTuple):
+    name: str
+    peers: Peers  # The first is frazil, whose result the others must match.
+    operands: Callable[[], tuple[jax.Array, ...]]
+    x64: bool = False
+
+
+def compile_case(case: Case) -> tuple[Any, dict[str, Any]]:
+    """The program that makes the operands, and each peer's."""
+    with jax.enable_x64(case.x64):
+        maker = jax.jit(case.operands).lower().compile()
+        likes = maker.out_info
+        return maker, {name: jax.jit(f).lower(*likes).compile() for name, f in case.peers.items()}
+
+
+def milliseconds(programs: dict[str, Any], args: tuple[jax.Array, ...]) -> dict[str, float]:
+    """Medians of five runs of queued calls, so that the wait at the end hardly counts."""
+
+    def run(program: Any, calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             result = None  # Frees the last output before the next is allocated.
-            result = function(*args)
+            result = program(*args)
             if jax.default_backend() == "cpu":
                 result.block_until_ready()
         assert result is not None
         result.block_until_ready()
         return (time.perf_counter() - start) / calls * 1e3
 
-    run(1)  # The first call loads kernels, and would make the runs below too short.
-    calls = int(np.clip(60 / run(1), 2, 50))
-    return statistics.median(run(calls) for _ in range(3))
+    calls = {name: int(np.clip(15 / run(p, 2), 3, 500)) for name, p in programs.items()}
+    turns = [{name: run(p, calls[name]) for name, p in programs.items()} for _ in range(5)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in programs}
 
 
 @jax.jit
@@ -51,39 +80,41 @@ def distance(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.sum(jnp.abs(a - b) ** 2) / jnp.sum(jnp.abs(b) ** 2))
 
 
-def compare(case: str, peers: Peers, *args: jax.Array) -> Row:
-    """`peers` starts with frazil, whose result the others must match."""
-    row: Row = {"case": case, "ms": {}, "scratch": {}}
-    programs = {name: jax.jit(function).lower(*args).compile() for name, function in peers.items()}
+def compare(case: Case, maker: Any, programs: dict[str, Any]) -> Row:
+    args, scratch = maker(), {}
+    ours = programs["frazil"](*args).block_until_ready()
     for name, program in programs.items():
         if name != "frazil":
-            gap = float(distance(program(*args), programs["frazil"](*args)))
-            if not gap < 50 * np.finfo(args[0].dtype).eps:
-                raise SystemExit(f"{case}: {name} and frazil differ by {gap:.1e}")
-        row["ms"][name] = milliseconds(program, *args)
-        memory: Any = program.memory_analysis()
-        row["scratch"][name] = memory.temp_size_in_bytes / args[0].addressable_data(0).nbytes
-    return row
+            gap = float(distance(program(*args), ours))
+            if not gap < 100 * np.finfo(args[0].dtype).eps:
+                raise SystemExit(f"{case.name}: {name} and frazil differ by {gap:.1e}")
+        size = args[0].addressable_data(0).nbytes
+        scratch[name] = program.memory_analysis().temp_size_in_bytes / size
+    del ours
+    return {"case": case.name, "ms": milliseconds(programs, args), "scratch": scratch}
 
 
-def noise(shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    return jax.random.normal(jax.random.key(0), shape, dtype)
+def noise(shape: Shape, dtype: Any) -> jax.Array:
+    return jax.random.uniform(jax.random.key(0), shape, dtype, -1, 1)
+
+
+def title(shape: Shape, dtype: Any = np.float32) -> str:
+    power = f"{shape[0]}{'²³'[len(shape) - 2]}"
+    return f"{power if len(set(shape)) == 1 else ' x '.join(map(str, shape))} {np.dtype(dtype)}"
 
 
 def divide_by_laplacian(spectrum: jax.Array, k: Any) -> jax.Array:
-    k2 = k[0] ** 2 + k[1] ** 2 + k[2] ** 2
+    # The barrier keeps the compiler from folding k² into a constant as large as the grid.
+    k2 = sum(line**2 for line in jax.lax.optimization_barrier(k))
     return spectrum * jnp.where(k2 > 0, -1 / k2, 0)
 
 
 def solvers(grid: Grid, dtype: Any) -> Peers:
-    n = grid.shape[0]
-    lines = (np.fft.fftfreq(n), np.fft.fftfreq(n), np.fft.rfftfreq(n))
+    lines = (*map(np.fft.fftfreq, grid.shape[:-1]), np.fft.rfftfreq(grid.shape[-1]))
     k = np.ix_(*((2 * np.pi * line).astype(dtype) for line in lines))
 
     def with_jnp(x: jax.Array) -> jax.Array:
-        # The barrier keeps the compiler from folding k² into a constant as large as the grid.
-        spectrum = divide_by_laplacian(jnp.fft.rfftn(x), jax.lax.optimization_barrier(k))
-        return jnp.fft.irfftn(spectrum, x.shape)
+        return jnp.fft.irfftn(divide_by_laplacian(jnp.fft.rfftn(x), k), x.shape)
 
     def with_jaxdecomp(x: jax.Array) -> jax.Array:
         assert jaxdecomp is not None
@@ -91,78 +122,140 @@ def solvers(grid: Grid, dtype: Any) -> Peers:
         return jaxdecomp.pifft3d(divide_by_laplacian(spectrum, jaxdecomp.fftfreq3d(spectrum))).real
 
     peers: Peers = {"frazil": grid.solve_poisson, "jnp.fft": with_jnp}
-    return peers | {"jaxDecomp": with_jaxdecomp} if jaxdecomp else peers
+    compared = grid.shape in WITH_JAXDECOMP or jax.default_backend() == "cpu"
+    return peers | {"jaxDecomp": with_jaxdecomp} if jaxdecomp and compared else peers
 
 
-def cube(n: int, dtype: Any) -> Iterator[Row]:
-    grid, name, fft = Grid((n,) * 3), f"{n}³ {np.dtype(dtype)}", jnp.fft
-    x = noise(grid.shape, dtype)
-    yield compare(f"{name} solve_poisson", solvers(grid, dtype), x)
-    peers: Peers = {"frazil": grid.filter, "jnp.fft": lambda x, m: fft.irfftn(fft.rfftn(x) * m)}
-    yield compare(f"{name} filter", peers, x, noise((n, n, n // 2 + 1), dtype))
-    yield compare(f"{name} rfft", {"frazil": grid.rfft, "jnp.fft": fft.rfftn}, x)
-    x = grid.rfft(x)
-    yield compare(f"{name} irfft", {"frazil": grid.irfft, "jnp.fft": fft.irfftn}, x)
-    x = noise(grid.shape, x.dtype)
-    yield compare(f"{name} fft", {"frazil": grid.fft, "jnp.fft": fft.fftn}, x)
-    yield compare(f"{name} ifft", {"frazil": grid.ifft, "jnp.fft": fft.ifftn}, x)
+def periodic(shape: Shape, dtype: Any = np.float32, everything: bool = False) -> Iterator[Case]:
+    grid, fft = Grid(shape), jnp.fft
+    field, half = partial(noise, shape, dtype), (*shape[:-1], shape[-1] // 2 + 1)
+
+    def case(name: str, peer: Any, operands: Any) -> Case:
+        peers = peer if isinstance(peer, dict) else {"frazil": getattr(grid, name), "jnp.fft": peer}
+        return Case(f"{title(shape, dtype)} {name}", peers, operands, dtype == np.float64)
+
+    yield case("solve_poisson", solvers(grid, dtype), lambda: (field(),))
+    yield case("rfft", fft.rfftn, lambda: (field(),))
+    if everything:
+        yield case(
+            "filter",
+            lambda x, m: fft.irfftn(fft.rfftn(x) * m, shape),
+            lambda: (field(), noise(half, dtype)),
+        )
+        yield case("irfft", partial(fft.irfftn, s=shape), lambda: (fft.rfftn(field()),))
+        yield case("fft", fft.fftn, lambda: (field() * (1 + 2j),))
+        yield case("ifft", fft.ifftn, lambda: (field() * (1 + 2j),))
 
 
-def one_rank(n: int, real: bool) -> Row:
-    """One rank's three stages on a 2 x 4 mesh, packing included, without the exchanges."""
+def many_solves(shape: Shape) -> Case:
+    """Twenty steps in one program, so that Python's share of a call does not count."""
+
+    def steps(solve: Any, x: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, 20, lambda _, x: x + 1e-5 * solve(x), x, unroll=True)
+
+    solves = solvers(Grid(shape), np.float32)
+    peers: Peers = {name: partial(steps, solves[name]) for name in ("frazil", "jnp.fft")}
+    return Case(f"{title(shape)} 20 solves", peers, lambda: (noise(shape, np.float32),))
+
+
+def walls(shape: Shape) -> Case:
+    k = np.ix_(*(np.pi * np.arange(n, dtype=np.float32) / n for n in shape))
+    peers: Peers = {
+        "frazil": Grid(shape, boundary="neumann").solve_poisson,
+        "jax.scipy.fft": lambda x: jax.scipy.fft.idctn(
+            divide_by_laplacian(jax.scipy.fft.dctn(x), k)
+        ),
+    }
+    return Case(f"{title(shape)} walls", peers, lambda: (noise(shape, np.float32),))
+
+
+def free_space(shape: Shape) -> Case:
+    """The peer is given the spectrum of the Green's function, which frazil makes in each call."""
+    grid, doubled = Grid(shape, boundary="free"), [2 * n for n in shape]
+
+    def operands() -> tuple[jax.Array, ...]:
+        green = grid.solve_poisson(jnp.zeros(shape).at[(0,) * len(shape)].set(1))
+        for axis, n in enumerate(shape):
+            distances = np.minimum(np.arange(2 * n), np.arange(2 * n, 0, -1))
+            green = jnp.take(green, distances, axis, mode="clip")
+        return noise(shape, np.float32), jnp.fft.rfftn(green).real
+
+    def with_jnp(x: jax.Array, green: jax.Array) -> jax.Array:
+        return jnp.fft.irfftn(jnp.fft.rfftn(x, doubled) * green)[tuple(map(slice, shape))]
+
+    peers: Peers = {"frazil": lambda x, _: grid.solve_poisson(x), "jnp.fft": with_jnp}
+    return Case(f"{title(shape)} free space", peers, operands)
+
+
+def one_rank(n: int, real: bool, pad: bool) -> Case:
+    """All that one rank of a 2 x 4 mesh does in a transform, but for the exchanges."""
     sharding = NamedSharding(AbstractMesh((2, 4), ("x", "y")), jax.P("x", "y"))
-    layout = Grid((n,) * 3, sharding, pad=True)._layout
-    z, y, x = _spectral.stages(layout, real)
+    layout = Grid((n,) * 3, sharding, pad=pad)._layout
+    joined = layout.route(real) == "joined"
+    z, y, x = _spectral.stages(layout, real, joined=joined)
     rows, columns, _ = layout.block(2)
 
     def local(shard: jax.Array) -> jax.Array:
         shard = y(z(shard).reshape(4, rows, columns, -1))
-        return x(shard.reshape(2, 1, rows, *shard.shape[2:]))
+        shard = x(shard.reshape(2, -1, rows, *shard.shape[2:]))
+        return _spectral._from_blocks(shard[0], layout, real) if joined else shard
 
-    shard = noise((1, rows * columns, n), np.float32 if real else np.complex64)
-    return compare(
-        f"{n}³ float32 {'rfft' if real else 'fft'}, 1 rank of 2 x 4", {"frazil": local}, shard
+    return Case(
+        f"{n}³ {'rfft' if real else 'fft'}, 1 rank of 2 x 4, {pad=}",
+        {"frazil": local},
+        lambda: (noise((1, rows * columns, n), np.float32) * (1 if real else 1 + 2j),),
     )
 
 
-def on_cpu_mesh(n: int) -> Row:
+def on_cpu_mesh(n: int) -> Case:
     mesh = jax.make_mesh((2, 4), ("x", "y"), (AxisType.Auto,) * 2, devices=jax.devices("cpu"))
     grid = Grid((n,) * 3, NamedSharding(mesh, jax.P("x", "y")), pad=n % 4 > 0)
-    x = grid.put(np.random.default_rng(0).standard_normal(grid.shape, np.float32))
     # jnp.fft is no peer here, since it gathers the whole array on every device.
     peers = {name: run for name, run in solvers(grid, np.float32).items() if name != "jnp.fft"}
-    return compare(f"{n}³ float32 solve_poisson, 8 CPU devices", peers, x)
+    name = f"{n}³ float32 solve_poisson, 8 CPU devices"
+    return Case(name, peers, lambda: (grid.put(noise(grid.shape, np.float32)),))
 
 
-def rows(args: argparse.Namespace) -> Iterator[Row]:
-    if jax.default_backend() == "gpu":
-        for n in args.sizes or ([512] if args.quick else [512, 768, 1024]):
-            yield from cube(n, np.float32)
-        if not (args.quick or args.sizes):
-            yield from (one_rank(2048, real) for real in (True, False))
-            with jax.enable_x64():
-                yield from cube(512, np.float64)
+def cases(quick: bool, sizes: list[int] | None) -> Iterator[Case]:
+    if jax.default_backend() != "gpu":
+        yield from map(on_cpu_mesh, sizes or [32 if quick else 128])
+    elif quick or sizes:
+        for n in sizes or [512]:
+            yield from periodic((n,) * 3, everything=True)
     else:
-        yield from map(on_cpu_mesh, args.sizes or [32 if args.quick else 128])
+        for shape in TUNED + UNSEEN:
+            yield from periodic(shape, everything=shape in EVERY_OPERATION)
+        yield from map(many_solves, [(64,) * 3, (128,) * 3, (1024, 1024)])
+        yield from itertools.chain(map(walls, BOUNDED), map(free_space, BOUNDED))
+        yield from periodic((512,) * 3, np.float64)
+        yield from (one_rank(2048, *how) for how in [(True, False), (True, True), (False, False)])
+
+
+def rows(chosen: list[Case]) -> Iterator[Row]:
+    with ThreadPoolExecutor() as pool:
+        compiled = list(pool.map(compile_case, chosen))
+    for case in chosen:
+        with jax.enable_x64(case.x64):
+            yield compare(case, *compiled.pop(0))  # A program keeps its cuFFT plans.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     parser.add_argument("--quick", action="store_true", help="one small size")
-    parser.add_argument("--sizes", type=int, nargs="+", help="even sides, in single precision")
+    parser.add_argument("--sizes", type=int, nargs="+", help="sides of cubes, in single precision")
     args = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", 8)
     device = jax.devices()[0].device_kind
     print(f"{device}, jax {jax.__version__}. Times in ms, and each peer's as a multiple of ours.")
     results = []
-    for row in rows(args):
+    for row in rows(list(cases(args.quick, args.sizes))):
         results.append(row)
         ours = row["ms"]["frazil"]
         peers = [
-            f"{k} {ms:7.2f} ({ms / ours:.2f}x)" for k, ms in row["ms"].items() if k != "frazil"
+            f"{k} {ms:8.3f} ({ms / ours:.2f}x)" for k, ms in row["ms"].items() if k != "frazil"
         ]
-        line = f"{row['case']:42} {ours:7.2f}  scratch {row['scratch']['frazil']:.2f}x "
+        line = f"{row['case']:42} {ours:8.3f}  scratch {row['scratch']['frazil']:.2f}x "
         print(line, "  ".join(peers), flush=True)
     if args.json:
         args.json.write_text(

@@ -32,6 +32,7 @@ MESHES = {
     "slab-auto": ({"x": 3}, P("x"), (AUTO,)),
     "slab-y": ({"x": 1, "y": 4}, P("x", "y"), (EXPLICIT,) * 2),
     "joined": ({"x": 2, "y": 2}, P(("x", "y")), (EXPLICIT,) * 2),
+    "batch": ({"b": 2, "x": 1}, P("x"), (EXPLICIT,) * 2),
     "batched": ({"b": 2, "x": 2, "y": 2}, P("x", "y"), (EXPLICIT,) * 3),
     "batched-auto": ({"b": 2, "x": 2, "y": 2}, P("x", "y"), (AUTO,) * 3),
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -39,10 +40,23 @@ def compare(name, grid, result, expected):
     report["errors"][f"{name} {grid.shape}"] = float(error)
 
 
+def overlapped(function, x):
+    """How many calls of our kernels the compiler schedules while an all-to-all is under way."""
+    options = {"xla_gpu_enable_latency_hiding_scheduler": True}
+    text = jax.jit(function, compiler_options=options).lower(x).compile().as_text()
+    pending = count = 0
+    for line in text[text.index("\nENTRY") :].splitlines():
+        pending += len(re.findall(r" (?:all-to-all|async)-start\(", line))
+        pending -= len(re.findall(r" (?:all-to-all|async)-done\(", line))
+        count += pending > 0 and 'target="frazil_fft_kernels"' in line
+    return count
+
+
 def check(processes, shape, communication):
     mesh = jax.make_mesh(processes, ("x", "y"), (jax.sharding.AxisType.Explicit,) * 2)
     options = {"communication": communication} if backend == "cudecomp" else {}
     options["pad"] = shape[0] % processes[0] != 0
+    options["chunks"] = 3 if backend != "cudecomp" and shape[1] == 64 else 1
     try:
         grid = Grid(shape, NamedSharding(mesh, P("x", "y")), backend=backend, **options)
     except RuntimeError as error:
@@ -82,6 +96,9 @@ def check(processes, shape, communication):
     }
     for (name, truth), result in zip(expected.items(), run(x), strict=True):
         compare(name, grid, result, truth)
+
+    if platform == "cuda" and options["chunks"] > 1:
+        report["overlapped"] = overlapped(grid.solve_poisson, x)
 
     if grid.padded_shape == shape:
         # Folding what was added counts each cell once for every shard that holds a copy.

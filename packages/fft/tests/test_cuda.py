@@ -12,7 +12,6 @@ import pytest
 from jax.experimental.layout import Format, Layout
 
 from frazil.fft import Grid
-from frazil.fft._fused import fused
 from frazil.fft._stage import Side, Stage
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -31,26 +30,23 @@ def cut(length, parts):
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize(
-    ("engine", "kind", "lengths", "inner"),
+    ("kind", "lengths", "inner"),
     [
-        ("cuda", "complex", (128,), ()),
-        ("cuda", "complex", (384,), (3, 5)),
-        ("cuda", "to_half", (256,), ()),
-        ("cufft", "complex", (35,), (3, 5)),
-        ("cufft", "complex", (1100,), (1000,)),
-        ("cufft", "complex", (10, 9), ()),
-        ("cufft", "to_half", (21,), ()),
-        ("cufft", "to_half", (4096,), ()),
-        ("cufft", "to_half", (7, 12), ()),
+        ("complex", (35,), (3, 5)),
+        ("complex", (1100,), (1000,)),
+        ("complex", (10, 9), ()),
+        ("to_half", (21,), ()),
+        ("to_half", (4096,), ()),
+        ("to_half", (7, 12), ()),
     ],
     ids=str,
 )
-def test_a_rank_s_stage_and_its_transpose(noise, close, engine, kind, lengths, inner, dtype):
+def test_a_rank_s_cufft_stage_and_its_transpose(noise, close, kind, lengths, inner, dtype):
     real, axes = kind == "to_half", tuple(range(1, 1 + len(lengths)))
     x = noise((3, *lengths, *inner), np.finfo(dtype).dtype if real else dtype)
     modes = (np.fft.rfftn if real else np.fft.fftn)(x.astype(float if real else complex), axes=axes)
     source, target = cut(lengths[0], 1 if real else 4), cut(modes.shape[1], 3)
-    stage = Stage(kind, lengths, -1, source, target, engine, scale=0.5)
+    stage = Stage(kind, lengths, -1, source, target, "cufft", scale=0.5)
     close(stage(jnp.asarray(pack(x, source, np.nan))), pack(0.5 * modes, target, 0))
 
     y = noise(modes.shape, dtype)
@@ -59,16 +55,10 @@ def test_a_rank_s_stage_and_its_transpose(noise, close, engine, kind, lengths, i
     close(back, pack(0.5 * (whole.real if real else whole), source, 0))
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_a_rank_s_fused_stage(noise, close, dtype):
-    x, m, side = noise((2, 64, 3, 5), dtype), noise((2, 64, 1, 5), dtype), cut(64, 3)
-    stage = Stage("complex", (64,), -1, side, Side(1, 64), "cuda", scale=1 / 64)
-    result = fused(jnp.asarray(pack(x, side, np.nan)), jnp.asarray(m), stage, reciprocal=False)
-    close(result, pack(np.fft.ifft(np.fft.fft(x.astype(complex), axis=1) * m, axis=1), side, 0))
-
-
 @pytest.mark.parametrize("backend", ["cufft", "xla"])
-@pytest.mark.parametrize("shape", [(128, 128, 128), (100, 90, 250), (2048, 4096), (3, 8192)])
+@pytest.mark.parametrize(
+    "shape", [(128, 128, 128), (100, 90, 250), (2048, 4096), (3, 8192), (66, 26, 34)]
+)
 def test_larger_grids_with_spectra_that_are_not_hermitian(noise, close, backend, shape):
     grid = Grid(shape, backend=backend)
     x = noise(shape, np.float32)
@@ -79,7 +69,7 @@ def test_larger_grids_with_spectra_that_are_not_hermitian(noise, close, backend,
     close(grid.filter(x, m), np.fft.irfftn(spectrum * m, shape, axes))
 
 
-@pytest.mark.parametrize("shape", [(32, 64, 64), (6, 10, 12)])
+@pytest.mark.parametrize("shape", [(32, 64, 64), (11, 13, 22)])
 def test_operands_survive_and_may_have_any_layout(noise, close, shape):
     grid, x = Grid(shape), noise(shape, np.complex64)
     device = jnp.asarray(x)
@@ -94,20 +84,81 @@ def test_operands_survive_and_may_have_any_layout(noise, close, shape):
 
 
 def test_plans_may_be_evicted_while_their_work_is_queued(noise, close):
-    fields = [noise((2, n), np.complex64) for n in range(130, 200)]  # The cache holds 64.
+    fields = [noise((2, n), np.complex64) for n in range(11, 781, 11)]  # The cache holds 64.
     spectra = jax.jit(lambda fields: [Grid(x.shape).fft(x) for x in fields])(fields)
     for x, spectrum in zip(fields, spectra, strict=True):
         close(spectrum, np.fft.fftn(x.astype(complex)), slack=3)
 
 
-def test_handlers_run_between_the_cuda_graphs_of_a_loop(noise, close):
-    grid, x = Grid((64, 30)), noise((64, 30), np.float32)
+def test_kernels_may_be_evicted_while_queued_but_not_from_a_graph(noise, close):
+    grid, x = Grid((6, 10)), noise((300, 6, 10), np.complex64)
+    spectra, sizes = np.fft.fft2(x.astype(complex)), range(1, 141)  # The cache holds 128.
+    graph = {"xla_gpu_graph_min_graph_size": 1}
+    twice = jax.jit(lambda x: grid.ifft(grid.fft(x)), compiler_options=graph)
+    field = jnp.asarray(x)
+    for options, extra in [({"xla_gpu_enable_command_buffer": ""}, 0), (graph, 140)]:
+        for _ in range(3):
+            close(twice(field), x)
+        many = jax.jit(lambda xs: [grid.fft(x) for x in xs], compiler_options=options)(
+            [x[: n + extra] for n in sizes]
+        )
+        for spectrum in many:
+            close(spectrum, spectra[: len(spectrum)])
+    close(twice(field), x)
+
+
+@pytest.mark.parametrize("shape", [(22, 26), (64, 30), (200, 240, 250)], ids=str)
+def test_kernels_run_within_cuda_graphs_and_cufft_between_them(noise, close, shape):
+    grid, x = Grid(shape), noise(shape, np.float32)
     loop = jax.jit(
         lambda x: jax.lax.fori_loop(0, 4, lambda _, x: grid.irfft(2 * grid.rfft(x + 1)), x),
         compiler_options={"xla_gpu_graph_min_graph_size": 1},
     )
     for shift in range(3):
         close(loop(x + shift), 16 * (x + shift) + 30, slack=3)
+
+
+@pytest.mark.parametrize("shape", [(200, 240, 250), (4200, 3000)], ids=str)
+def test_passes_that_meet_in_l2_give_the_same_bits_each_time(noise, close, shape):
+    grid, x = Grid(shape), jnp.asarray(noise(shape, np.float32))
+    spectrum = np.asarray(jnp.fft.rfftn(x.astype(float)))
+    close(grid.rfft(x), spectrum)
+    m = jnp.ones(spectrum.shape[-1], np.float32)
+    first = grid.filter(x, m)
+    close(first, x)
+    for _ in range(20):
+        grid.filter(2 * x, m)  # Leaves other values wherever a block could read too early.
+        assert jnp.array_equal(grid.filter(x, m), first)
+
+
+UNDER_A_CAP = """
+import jax, numpy as np, scipy.fft
+from frazil.fft import Grid, _kernels, _native
+
+jax.config.update("jax_enable_x64", True)
+for shape, dtype in [((1024, 2, 64), "f4"), ((2048, 16384), "f4"), ((1000, 6000), "f8")]:
+    x = np.random.default_rng(0).standard_normal(shape, dtype)
+    words = _kernels.Transform("to_half", shape, -1, 1).encode(x[None, None], x[None, None], None)
+    found, expected = np.asarray(Grid(shape).rfft(x)), scipy.fft.rfftn(x.astype(float))
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected) / np.finfo(dtype).eps
+    print(max(launch.shared_bytes for launch in _native.plan_kernels(words).launches), error)
+"""
+
+
+def test_kernels_fit_the_shared_memory_of_sm_75():
+    cap = {"FRAZIL_FFT_SHARED_BYTES": "65536"}
+    output = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP], env=os.environ | cap)
+    shared_bytes, errors = np.array(output.split(), float).reshape(3, 2).T
+    assert shared_bytes.max() <= 65536
+    assert errors.max() < 8
+
+
+def test_a_donated_field_becomes_the_solution():
+    x = jax.ShapeDtypeStruct((512,) * 3, np.float32)
+    solve = jax.jit(Grid(x.shape).solve_poisson, donate_argnums=0)
+    memory = solve.lower(x).compile().memory_analysis()
+    assert memory.alias_size_in_bytes == memory.argument_size_in_bytes
+    assert memory.temp_size_in_bytes <= 1.1 * memory.argument_size_in_bytes
 
 
 def test_a_solve_needs_one_spectrum_of_scratch():
@@ -158,5 +209,5 @@ def test_a_plan_that_does_not_fit_raises():
     output = subprocess.check_output(
         [sys.executable, "-c", NO_ROOM], env=os.environ | limits, text=True
     )
-    assert re.search(r"frazil\.fft: cuFFT transform of 2 x 15485863: .*memory", output)
+    assert re.search(r"frazil\.fft: cuFFT transform of 15485863: .*memory", output)
     assert "then 36.0" in output

@@ -62,6 +62,7 @@ CASES = [
     ("filter-1d", "pencil/staged", (32, 3, 4)),
     ("filter", "single/staged", (32, 32, 256)),
     *((name, "single", (6, 5, 4)) for name in ["rfft", "irfft"]),
+    *((name, "single/staged", (6, 5, 4)) for name in ["walls", "free"]),
     *(
         (name, "slab-y", (2, 3, 4))
         for name in ["dct", "axes", "walls", "free", "resample", "power"]

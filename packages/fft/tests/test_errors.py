@@ -34,6 +34,8 @@ CASES = [
     (lambda g: Grid((8, 8), spacing="1"), "positive", "'1'"),
     (lambda g: Grid((8, 8), backend="fftw"), "'cufft'", "'fftw'"),
     (lambda g: Grid((8, 8), communication="mpi"), "'nccl'", "'mpi'"),
+    (lambda g: Grid((8, 8), chunks=0), "chunks", "0"),
+    (lambda g: Grid((8, 8), backend="cudecomp", chunks=2), "chunks=1", "2"),
     (lambda g: Grid((8, 8), P("x")), "NamedSharding", "('x',)"),
     (lambda g: Grid((8, 8), g.sharding), "first 1", "('x', 'y'"),
     (lambda g: Grid(X.shape, on(g, "x", None, "y")), "first 2", "('x', None, 'y')"),

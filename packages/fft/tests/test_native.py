@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from frazil.fft import Grid, _backend, _native
+from frazil.fft import Grid, _backend, _kernels, _native
 
 REFUSAL = (jax.errors.JaxRuntimeError, ValueError)
 # Given to one buffer of a single-precision call, each of these is wrong.
@@ -84,12 +84,57 @@ def spoil(rng, target, results, operands, attributes):
 
 
 @pytest.mark.parametrize("name", ["complex", "fused", "to_half", "to_real"])
-def test_a_pass_with_one_thing_wrong_is_refused(device, noise, close, name):
+def test_a_pass_with_one_thing_wrong_is_refused(noise, close, name):
     good, rng = good_pass(name, noise), random.Random(name)
-    for _ in range(25):
+    _backend._register("cpu")
+    with jax.default_device(jax.devices("cpu")[0]):
+        for _ in range(25):
+            with pytest.raises(REFUSAL, match="INVALID_ARGUMENT"):
+                call(*spoil(rng, *good))
+        close(call(*good), good[1][0])
+
+
+def test_a_call_of_the_cuda_kernels_with_one_thing_wrong_is_refused(gpu, noise, close):
+    x, m = noise((1, 2, 12, 10), np.float32), noise((1, 12, 6), np.float32)
+    y = (120 * np.fft.irfft2(np.fft.rfft2(x) * m)).astype("f4")
+    words = _kernels.Transform("to_half", (12, 10), -1, 1).encode(x, x, m)
+    scratch = np.zeros(_native.plan_kernels(words).scratch_bytes, np.uint8)
+    good = {"transform": np.array(words), "part": "whole", "scale": 1.0, "edge": 1.0}
+    for results, operands, changes in [
+        ([y], [x, m], {}),
+        ([y, scratch[1:]], [x, m], {}),
+        ([y[..., 1:], scratch], [x, m], {}),
+        ([y.astype("c8"), scratch], [x, m], {}),
+        ([y, scratch], [x], {}),
+        ([y, scratch], [x[:, :1], m], {}),
+        ([y, scratch], [x.astype("f8"), m], {}),
+        ([y, scratch], [x, m[:, 1:]], {}),
+        ([y, scratch], [x, m.astype("i4")], {}),
+        ([y, scratch], [x, m], {"part": "tail"}),
+        ([y, scratch], [x, m], {"part": "some"}),
+        ([y, scratch], [x, m], {"transform": np.array(words[1:])}),
+    ]:
         with pytest.raises(REFUSAL, match="INVALID_ARGUMENT"):
-            call(*spoil(rng, *good))
-    close(call(*good), good[1][0])
+            call("frazil_fft_kernels", results, operands, good | changes)
+    close(call("frazil_fft_kernels", [y, scratch], [x, m], good), y)
+
+
+def test_a_transform_with_wild_numbers_is_refused_or_planned():
+    rng, refused = random.Random(0), 0
+    for _ in range(1000):
+        shape = tuple(rng.choices([1, 6, 64, 5000], k=rng.choice([1, 2, 3])))
+        x = jax.ShapeDtypeStruct((1, 2, *shape), np.complex64)
+        values = rng.choice([None, jax.ShapeDtypeStruct((1, *shape), np.float32)])
+        words = _kernels.Transform("complex", shape, -1, 1).encode(x, x, values)
+        words[rng.randrange(len(words))] = rng.choice([*WILD, 1, 2, 3])
+        try:
+            program = _native.plan_kernels(words[: rng.choice([None] * 9 + [0, 16])])
+        except ValueError:
+            refused += 1
+            continue
+        for launch in program.launches if program else []:
+            assert 0 < launch.blocks < 2**31
+    assert 500 < refused < 1000
 
 
 @pytest.mark.parametrize("name", ["complex", "to_half", "to_real"])
@@ -148,6 +193,6 @@ def test_the_layout_bindings_answer_rightly_or_raise():
             assert all(cells * a * b >= math.prod(shape) > 0 for _, cells in exchanges)
         for grids in ask(_native.process_grids, len(shape), a):
             assert {p * q for p, q in grids} == {a}
-        for found in ask(_native.has_kernel, a, True):
-            assert not found
+        for smooth in ask(_native.is_smooth, a):
+            assert smooth == (a > 0 and 210**64 % a == 0)
     assert answered > 5000

@@ -171,6 +171,26 @@ def test_helmholtz_is_differentiable_in_alpha(make_grid, noise, close, boundary)
     assert slopes[1] == pytest.approx((values[2] - values[0]) / 2e-6, rel=1e-6)
 
 
+@pytest.mark.parametrize("mesh", ["single", "batch"])
+def test_a_solve_with_walls_on_one_gpu_transforms_like_any_other(make_grid, noise, close, mesh):
+    """It is a primitive of its own, here with the rules of `vmap` and of α's derivative."""
+    x, alphas = noise((2, 3, 6, 4)), np.array([0.5, 2.0])
+
+    def results(grid, x):
+        loss = jax.value_and_grad(lambda x, a: jnp.sum(grid.solve_helmholtz(x, a) ** 3), (0, 1))
+        by_alpha = jax.vmap(loss, (None, 0))(x, alphas)
+        return jax.tree.leaves([loss(x, 0.7), by_alpha, jax.vmap(loss, (1, None))(x, 0.7)])
+
+    walls = {"boundary": ("dirichlet", "neumann")}
+    grid = make_grid((6, 4), f"{mesh}/staged", **walls)
+    on_mesh = mesh == "batch"
+    field = jax.device_put(x, grid.sharding.update(spec=jax.P("b"))) if on_mesh else x
+    run = jax.jit(results, static_argnums=0)
+    expected = run(Grid((6, 4), backend="xla", **walls), x)
+    for found, right in zip(run(grid, field), expected, strict=True):
+        close(found, right, slack=10)
+
+
 def test_halos_wrap_only_where_the_grid_is_periodic():
     grid = Grid((2, 3), boundary=("neumann", "periodic"))
     grown = grid.add_halos(np.ones(grid.shape), 1)

@@ -63,6 +63,27 @@ def test_transforms_only_transpose(make_grid, mesh, count, shape):
     assert collectives(gradient, x) == {"all-to-all": 4 * count}
 
 
+@pytest.mark.parametrize(
+    ("mesh", "shape", "pad", "count"),
+    [("pencil", (8, 8, 6), False, 6), ("slab-auto/staged", (13, 7, 10), True, 3)],
+    ids=str,
+)
+def test_chunks_cut_each_exchange_and_change_no_value(
+    make_grid, noise, close, mesh, shape, pad, count
+):
+    grid, x = make_grid(shape, mesh, pad=pad, chunks=3), noise((2, *shape))
+    field, alone = grid.put(x), Grid(shape)
+
+    def gradient(grid, x):
+        return jax.grad(lambda x: jnp.sum(grid.solve_poisson(x) ** 2))(x)
+
+    assert collectives(grid.rfft, field) == {"all-to-all": count}
+    assert collectives(grid.solve_poisson, field) == {"all-to-all": 2 * count}
+    close(grid.rfft(field), np.fft.rfftn(x, axes=(1, 2, 3)))
+    close(grid.irfft(grid.rfft(field)), x)
+    close(jax.jit(gradient, static_argnums=0)(grid, field), gradient(alone, x), slack=10)
+
+
 @pytest.mark.parametrize("mesh", ["pencil", "pencil-auto"])
 def test_a_spectrum_that_goes_back_does_not_slow_filters(make_grid, mesh):
     grid = make_grid((4, 4 if mesh == "pencil" else 6, 8), mesh)

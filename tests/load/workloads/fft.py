@@ -1,4 +1,4 @@
-"""Poisson solves. The last axis is no power of two, so that a GPU uses cuFFT beside our kernels."""
+"""Poisson solves. The last axis has the factor 11, so that a GPU uses cuFFT beside our kernels."""
 
 import itertools
 
@@ -26,7 +26,7 @@ def potential(field):
 class Fft(OnJax):
     def __init__(self, device, seed=0):
         super().__init__(device)
-        self.grid = Grid((16, 16, 24))
+        self.grid = Grid((16, 16, 22))
         assert self.grid.backend == ("cufft" if self.on_gpu else "xla")
         fields = np.random.default_rng(seed).standard_normal((7, *self.grid.shape), np.float32)
         self.cases = [(self.grid.put(field), potential(field)) for field in fields]

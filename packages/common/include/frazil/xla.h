@@ -1,7 +1,7 @@
 // What every XLA FFI handler needs. The target must have been given to frazil_use_xla.
 //
-// No handler is marked as fit for command buffers, so XLA never captures one in a CUDA graph: each
-// may allocate, make a plan, or wait for its stream.
+// XLA captures a handler in a CUDA graph only if it is marked as fit for command buffers. One that
+// may allocate, make a plan, or wait for its stream must not be.
 #pragma once
 
 #include <algorithm>

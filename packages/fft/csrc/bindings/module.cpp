@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/kernels.h"
 #include "core/layout.h"
-#include "core/pass.h"
 #include "frazil/bindings.h"
 #include "xla/handlers.h"
 
@@ -27,12 +27,7 @@ NB_MODULE(_native, m) {
         return result;
       },
       "shape"_a, "processes"_a);
-  m.def(
-      "has_kernel",
-      [](int64_t length, bool real) {
-        return has_kernel(real ? Kind::kRealToHalf : Kind::kComplex, length);
-      },
-      "length"_a, "real"_a);
+  bind_kernels(m);
   m.def(
       "handlers",
       [] { return frazil::Platforms{{"cpu", cpu_handlers()}, {"CUDA", cuda_handlers()}}; },

@@ -43,11 +43,6 @@ void validate_multiplier(const Pass& pass, const Multiplier& multiplier) {
 
 }  // namespace
 
-bool has_kernel(Kind kind, int64_t length) {
-  if (kind != Kind::kComplex) return length % 2 == 0 && has_kernel(Kind::kComplex, length / 2);
-  return std::count(std::begin(kKernelLengths), std::end(kKernelLengths), length) > 0;
-}
-
 void validate(const Pass& pass, const Multiplier* multiplier) {
   if (pass.length < 1) refuse("a positive length", pass.length);
   if (pass.sign != 1 && pass.sign != -1) refuse("a sign of 1 or -1", pass.sign);

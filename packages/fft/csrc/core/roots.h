@@ -1,4 +1,4 @@
-// Roots of unity at compile time, so that kernels need no table set up on the device.
+// Complex numbers and roots of unity, for the host and for the kernels that NVRTC compiles.
 #pragma once
 
 #include <cstdint>
@@ -27,22 +27,5 @@ constexpr Complex<double> root_of_unity(int64_t k, int64_t n) {
   const double re = steep ? sine : cosine, im = steep ? cosine : sine;
   return {octant >= 2 && octant < 6 ? -re : re, octant < 4 ? -im : im};
 }
-
-// at[row][column] = exp(-2 pi i (row + 1) column / n).
-template <typename T, int kRows, int kColumns, int kOrder>
-struct Roots {
-  Complex<T> at[kRows][kColumns];
-
-  static constexpr Roots make() {
-    Roots roots{};
-    for (int row = 0; row < kRows; ++row) {
-      for (int column = 0; column < kColumns; ++column) {
-        const Complex<double> root = root_of_unity((row + 1) * column, kOrder);
-        roots.at[row][column] = {static_cast<T>(root.re), static_cast<T>(root.im)};
-      }
-    }
-    return roots;
-  }
-};
 
 }  // namespace frazil::fft

@@ -1,4 +1,4 @@
-// The GPU's local transforms, free of XLA and Python. All of them throw on failure.
+// The GPU's local transforms by cuFFT, free of XLA and Python. All of them throw on failure.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,15 +6,8 @@
 #include <functional>
 
 #include "core/dense.h"
-#include "core/pass.h"
 
 namespace frazil::fft::cuda {
-
-// Runs a pass in our own kernels. With a multiplier, the pass is followed by the product and by
-// the pass of the opposite sign. A complex pass with the same blocks on both sides may be in place.
-template <typename T>
-void run_pass(const Pass& pass, const Multiplier* multiplier, const void* in, void* out,
-              cudaStream_t stream);
 
 // Gives device memory that stays valid for the work now being queued, or null.
 using Allocate = std::function<void*(size_t bytes)>;

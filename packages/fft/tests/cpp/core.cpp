@@ -2,6 +2,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "core/cache.h"
 #include "core/dense.h"
 #include "core/layout.h"
 #include "core/pass.h"
@@ -45,17 +46,16 @@ TEST_CASE("process grids are all the factorisations") {
   CHECK(process_grids(2, 6) == std::vector<ProcessGrid>{{6, 1}});
 }
 
-TEST_CASE("addresses agree with division, past 2^32 cells too") {
-  const int64_t outer = 3000, inner = 1025;
-  for (Blocks blocks : {Blocks{1, 2048}, {2048, 1}, {7, 293}, {3, 683}, {2, 16384}, {4681, 7}}) {
-    const Addressing at(blocks, outer, inner);
-    for (uint32_t index = 0; index < blocks.padded(); ++index) {
-      const int64_t part = index / blocks.length, cell = index % blocks.length;
-      const int64_t expected = ((part * outer + 2999) * blocks.length + cell) * inner;
-      if (at.origin(2999) + at.offset(index) != expected) FAIL("cell " << index);
-    }
-    CHECK(at.contiguous() == (blocks.parts == 1));
-  }
+TEST_CASE("a cache evicts the oldest value that nobody holds") {
+  Cache<char, int> cache(3);
+  const auto held = cache.get('a', 1);
+  cache.get('b', 2);
+  cache.get('c', 3);
+  CHECK(*cache.get('b', 0) == 2);
+  cache.get('d', 4);
+  CHECK(*cache.get('a', 0) == 1);
+  CHECK(*cache.get('b', 0) == 2);
+  CHECK(*cache.get('c', 0) == 0);
 }
 
 TEST_CASE("a pass that would leave its buffers is refused") {

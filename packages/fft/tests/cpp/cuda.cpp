@@ -1,7 +1,8 @@
-// Every CUDA kernel, at sizes small enough to run under compute-sanitizer.
+// The CUDA kernels of one axis, at sizes small enough to run under compute-sanitizer.
 #include <catch2/catch_template_test_macros.hpp>
 #include <cstdlib>
 
+#include "cuda/kernels.h"
 #include "cuda/transforms.h"
 #include "frazil/cuda/check.h"
 #include "frazil/handle.h"
@@ -42,12 +43,20 @@ TEMPLATE_TEST_CASE("CUDA kernels compute the DFT", "[gpu]", float, double) {
   const auto run = [](const Pass& pass, const Multiplier* given, auto& in, auto& values,
                       auto& out) {
     const Device from = upload(in), factors = upload(values), to = upload(out);
-    Multiplier multiplier = given ? *given : Multiplier{};
-    multiplier.values = factors.get();
-    cuda::run_pass<TestType>(pass, given ? &multiplier : nullptr, from.get(), to.get(), nullptr);
+    const Multiplier multiplier = given ? *given : Multiplier{};
+    const int64_t* shape = multiplier.shape;
+    const auto kernels = cuda::Kernels::of(
+        {sizeof(TestType) == 8, static_cast<int64_t>(pass.kind), pass.sign, pass.outer, pass.inner,
+         pass.in.parts, pass.in.length, pass.out.parts, pass.out.length,
+         given ? 1 + static_cast<int64_t>(multiplier.symbol) : 0, shape[0], shape[1], shape[2],
+         shape[3], multiplier.pitch, pass.length, codegen::kFourier});
+    const Device scratch = upload(std::vector<char>(kernels->program().scratch_bytes + 1));
+    cuda::Kernels::run(kernels,
+                       {from.get(), factors.get(), to.get(), scratch.get(), pass.scale, pass.edge},
+                       0, kernels->program().launches.size(), nullptr);
     download(to, out);
   };
-  for (int64_t n : kKernelLengths) oracle::compare_all<TestType>(run, n, 2 * n, 5);
+  for (int64_t n : {21, 2160}) oracle::compare_all<TestType>(run, n, 2 * n, 5);
 }
 
 TEMPLATE_TEST_CASE("edge planes become their Hermitian part", "[gpu]", float, double) {

@@ -12,6 +12,8 @@ from . import _arguments, _backend, _cudecomp, _exchange, _halos, _placement
 from ._layout import Form, Layout, Shape
 from ._placement import Index
 
+MAX_CHUNKS = 64  # Each is a copy of its stage and exchange in the compiled program.
+
 
 class Domain:
     """The part of `Grid` that needs no transform. The constructor is described there."""
@@ -26,6 +28,7 @@ class Domain:
         pad: bool = False,
         backend: str = "auto",
         communication: str = "nccl",
+        chunks: int = 1,
     ) -> None:
         shape = _arguments.grid_shape("Grid", shape)
         cuts = _arguments.cuts(sharding, len(shape))
@@ -38,10 +41,17 @@ class Domain:
                 f"Grid: expected a communication among {choices} for backend={backend!r}, "
                 f"got {communication!r}."
             )
+        chunks = _arguments.integer("Grid", "chunks", chunks, 1, MAX_CHUNKS)
         if backend == "cudecomp":
+            if chunks > 1:
+                raise ValueError(
+                    f"Grid: expected chunks=1 for backend='cudecomp', got {chunks}. Its exchanges "
+                    "run in turn with the transforms; use the default back end to overlap them."
+                )
             _cudecomp.library()
         pad = _arguments.flag("Grid", "pad", pad)
-        self._layout = layout = Layout(shape, mesh, cuts, _backend.resolve(backend, mesh), pad)
+        resolved = _backend.resolve(backend, mesh)
+        self._layout = layout = Layout(shape, mesh, cuts, resolved, pad, chunks)
         if not pad:
             _arguments.require_even("Grid", shape, layout.processes)
         if backend == "cudecomp" and layout.processes != (1, 1):
@@ -50,6 +60,7 @@ class Domain:
             "pad": pad,
             "backend": backend,
             "communication": communication,
+            "chunks": chunks,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

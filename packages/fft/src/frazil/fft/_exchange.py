@@ -1,6 +1,8 @@
 """All-to-alls, and the transposes between pencils that are made of them."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,8 @@ import jax.numpy as jnp
 from . import _cudecomp
 from ._layout import Layout, Names, Spec, resize
 from ._primitive import define_exchange, reshape
+
+Step = Callable[[jax.Array], jax.Array]
 
 
 def all_to_all(x: jax.Array, layout: Layout, cut: int) -> jax.Array:
@@ -27,6 +31,26 @@ def _lower(x: jax.Array, *, names: Names, platform: str) -> jax.Array:
 
 
 _all_to_all_p = define_exchange("frazil_fft_all_to_all", _lower)
+
+
+def _in_chunks(step: Step, x: jax.Array, layout: Layout, cut: int) -> jax.Array:
+    """Does `step` on slices of axis 1. None depends on another, so XLA is free to overlap them."""
+    lines = x.shape[1]
+    count = min(layout.chunks, lines) if layout.processes[cut] > 1 else 1
+    if count <= 1:
+        return step(x)
+    ends = [lines * chunk // count for chunk in range(count + 1)]
+    return jnp.concatenate([step(x[:, start:stop]) for start, stop in pairwise(ends)], 1)
+
+
+def send(stage: Step, x: jax.Array, layout: Layout, cut: int) -> jax.Array:
+    """A stage, and then the all-to-all of its result."""
+    return _in_chunks(lambda chunk: all_to_all(stage(chunk), layout, cut), x, layout, cut)
+
+
+def receive(stage: Step, x: jax.Array, layout: Layout, cut: int) -> jax.Array:
+    """An all-to-all, and then a stage."""
+    return _in_chunks(lambda chunk: stage(all_to_all(chunk, layout, cut)), x, layout, cut)
 
 
 def move(

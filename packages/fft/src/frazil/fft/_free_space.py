@@ -17,9 +17,10 @@ from numpy.polynomial import chebyshev, laguerre, legendre
 
 from . import _lines
 from ._fused import fused
-from ._layout import Layout, Shape, resize, shard_of
-from ._primitive import reshape
+from ._layout import Layout, Shape, shard_of
 from ._separable import there_and_back
+from ._spectral import aligned
+from ._stage import Stage
 
 
 class Rule(NamedTuple):
@@ -109,9 +110,12 @@ def _mirrored(x: np.ndarray) -> np.ndarray:
 
 
 def _multiplier(
-    expansion: Expansion, alpha: jax.Array | None, layout: Layout, dtype: np.dtype
+    expansion: Expansion, alpha: jax.Array | None, layout: Layout, dtype: np.dtype, scale: float
 ) -> jax.Array:
-    """This device's part of the Green's function's half spectrum, on the doubled box."""
+    """This device's part of the Green's function's half spectrum on the doubled box, times `scale`.
+
+    It is even, so axis 0 stops at the middle mode.
+    """
     highest = jax.lax.Precision.HIGHEST
     weights = jnp.asarray(expansion.poisson.astype(dtype))
     if alpha is not None:
@@ -121,12 +125,12 @@ def _multiplier(
         weights = jnp.where(alpha > 0, screened, jnp.where(alpha == 0, weights, np.nan))
     form = replace(layout, shape=tuple(2 * n for n in layout.shape)).spectrum(half=True)
     first, *others = (np.fft.rfft(_mirrored(f)).real.astype(dtype) for f in expansion.factors)
-    tables = [jax.lax.optimization_barrier(jnp.asarray(first)) * weights[:, None]]
-    for axis, table in enumerate(others, 1):
-        tables.append(shard_of(table if axis == layout.last else _mirrored(table), form, axis))
-    subscripts = "ta,tb,tc->abc" if layout.rank == 3 else "ta,tb->ab"
-    half = jnp.einsum(subscripts, *tables, precision=highest)
-    return jnp.concatenate([half, jnp.flip(half[1:-1], 0)])
+    tables = [
+        shard_of(table if axis == layout.last else _mirrored(table), form, axis)
+        for axis, table in enumerate(others, 1)
+    ]
+    across = tables[0] if layout.rank == 2 else tables[0][:, :, None] * tables[1][:, None]
+    return jnp.tensordot(first * (weights * scale)[:, None], across, (0, 0), precision=highest)
 
 
 def convolve(
@@ -139,32 +143,32 @@ def convolve(
 ) -> jax.Array:
     """One shard's part. `steps` and `alpha` take 1 / `unit` of the user's lengths as 1.
 
-    Each axis is doubled just before its transform and halved just after its inverse, so no line
-    that holds only zeros is transformed or sent.
+    Each axis is doubled as its transform reads it and halved as its inverse writes it, so no zeros
+    are stored, and no line that holds only zeros is transformed or sent.
     """
     smallest, rank = min(steps), layout.rank
     expansion = _expand(
         layout.shape, np.divide(steps, smallest), smallest / unit, RULES[x.dtype.name]
     )
-    values = _multiplier(expansion, None if alpha is None else alpha * smallest**2, layout, x.dtype)
-    values *= smallest**2 / (2**rank * math.prod(layout.shape))
+    alpha = None if alpha is None else alpha * smallest**2
+    norm = smallest**2 / (2**rank * math.prod(layout.shape))
+    values = _multiplier(expansion, alpha, layout, x.dtype, norm)
 
-    def sized(x: jax.Array, axis: int, factor: int) -> jax.Array:
-        return resize(x, (factor * layout.shape[axis], *x.shape[x.ndim - rank + axis + 1 :]))
+    def stage(axis: int) -> Stage:
+        length = layout.shape[axis]
+        if axis == layout.last:
+            whole = aligned(_lines.real_stage(layout, 2 * length, 1.0), layout)
+        else:
+            whole = _lines.complex_stage(layout, 2 * length, -1, scale if axis == 0 else 1.0)
+        return replace(whole, source=whole.source._replace(block=length))
 
     def there(x: jax.Array, axis: int) -> jax.Array:
-        x = sized(x, axis, 2)
-        return _lines.rfft(x, layout) if axis == layout.last else _lines.fft(x, layout, axis - rank)
+        return _lines.apply(stage(axis), x, axis - rank)
 
     def middle(x: jax.Array) -> jax.Array:
-        x = sized(x, 0, 2)
-        lines = reshape(x, 1, math.prod(x.shape[:-rank]), *x.shape[-rank:])
-        stage = _lines.complex_stage(layout, 2 * layout.shape[0], -1, scale)
-        return sized(reshape(fused(lines, values[None], stage, reciprocal=False), *x.shape), 0, 1)
+        return _lines.apply(lambda y: fused(y, values[None], stage(0), reciprocal=False), x, -rank)
 
     def back(x: jax.Array, axis: int) -> jax.Array:
-        if axis == layout.last:
-            return sized(_lines.irfft(x, layout, 2 * layout.shape[axis]), axis, 1)
-        return sized(_lines.fft(x, layout, axis - rank, sign=1), axis, 1)
+        return _lines.apply(stage(axis).reverse(sign=1), x, axis - rank)
 
     return there_and_back(x, layout, there, middle, back)

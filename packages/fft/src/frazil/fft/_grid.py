@@ -33,6 +33,8 @@ class Grid(Domain):
         backend: "xla", "cufft" or "cudecomp". "auto" is "cufft" on CUDA devices if this build has
             it, and otherwise "xla".
         communication: For "cudecomp" alone: "nccl", "nccl_pipelined", "mpi" or "autotune".
+        chunks: Into how many pieces, at most 64, the Fourier transforms, `filter` and the periodic
+            solves cut each exchange, so that one piece can travel while another is transformed.
 
     Raises:
         ValueError: If an argument is not valid, or the mesh does not divide the shape and `pad` is

@@ -18,6 +18,8 @@ Names = tuple[str, ...]  # The mesh axes that cut one array axis.
 Spec = tuple[Names, ...]
 Route = Literal["pencil", "joined", "field"]
 
+_MAX_CONSTANT_CELLS = 2**16
+
 
 def spec_of(partition: PartitionSpec | tuple[Any, ...], ndim: int) -> Spec:
     """One tuple of names for each axis, however the entries were spelt."""
@@ -67,6 +69,7 @@ class Layout:
     cuts: Spec
     backend: Backend
     pad: bool = True
+    chunks: int = 1  # Into which a transform cuts each exchange.
 
     @property
     def rank(self) -> int:
@@ -239,6 +242,16 @@ def line_along(line: np.ndarray, form: Form, axis: int) -> jax.Array:
     """`shard_of` one value for each index of `axis`, shaped to broadcast."""
     shape = [n if a == axis else 1 for a, n in enumerate(form.block)]
     return shard_of(line, form, axis).reshape(shape)
+
+
+def sum_of_lines(lines: dict[int, np.ndarray], form: Form, dtype: np.dtype) -> jax.Array:
+    """The sum of `line_along` each of these axes. A small one is a constant, to save a launch."""
+    if form.block == form.shape and math.prod(map(len, lines.values())) <= _MAX_CONSTANT_CELLS:
+        table = sum(np.ix_(*(line.astype(dtype) for line in lines.values())))
+        shape = [n if axis in lines else 1 for axis, n in enumerate(form.shape)]
+        return jnp.asarray(np.reshape(table, shape))
+    first, *others = (line_along(line.astype(dtype), form, a) for a, line in lines.items())
+    return sum(others, first)
 
 
 def resize(x: jax.Array, lengths: Sequence[int]) -> jax.Array:

@@ -15,8 +15,14 @@ from ._stage import Side, Stage
 Line = Callable[[jax.Array], jax.Array]  # A function of the last axis.
 
 
+def apply(stage: Callable[[jax.Array], jax.Array], x: jax.Array, axis: int = -1) -> jax.Array:
+    """A stage of one block, along an axis that is counted from the end."""
+    y = stage(reshape(x, 1, math.prod(x.shape[:axis]), *x.shape[axis:]))
+    return reshape(y, *x.shape[:axis], *y.shape[2:])
+
+
 def complex_stage(layout: Layout, length: int, sign: int, scale: float) -> Stage:
-    side, engine = Side(1, length), engine_for(layout, length, real=False)
+    side, engine = Side(1, length), engine_for(layout, length)
     return Stage("complex", (length,), sign, side, side, engine, scale)
 
 
@@ -24,27 +30,21 @@ def fft(
     x: jax.Array, layout: Layout, axis: int = -1, sign: int = -1, scale: float = 1.0
 ) -> jax.Array:
     """The unnormalised DFT along an axis that is counted from the end."""
-    y = reshape(x, 1, math.prod(x.shape[:axis]), *x.shape[axis:])
-    return reshape(complex_stage(layout, x.shape[axis], sign, scale)(y), *x.shape)
+    return apply(complex_stage(layout, x.shape[axis], sign, scale), x, axis)
 
 
-def _real_stage(layout: Layout, length: int, scale: float) -> Stage:
+def real_stage(layout: Layout, length: int, scale: float) -> Stage:
     sides = Side(1, length, private=False), Side(1, length // 2 + 1)
-    return Stage("to_half", (length,), -1, *sides, engine_for(layout, length, real=True), scale)
-
-
-def _on_rows(stage: Stage, x: jax.Array) -> jax.Array:
-    y = stage(reshape(x, 1, math.prod(x.shape[:-1]), x.shape[-1]))
-    return reshape(y, *x.shape[:-1], y.shape[-1])
+    return Stage("to_half", (length,), -1, *sides, engine_for(layout, length), scale)
 
 
 def rfft(x: jax.Array, layout: Layout, scale: float = 1.0) -> jax.Array:
-    return _on_rows(_real_stage(layout, x.shape[-1], scale), x)
+    return apply(real_stage(layout, x.shape[-1], scale), x)
 
 
 def irfft(x: jax.Array, layout: Layout, length: int, scale: float = 1.0) -> jax.Array:
     """Unnormalised, like `rfft`."""
-    return _on_rows(_real_stage(layout, length, scale).reverse(sign=1), x)
+    return apply(real_stage(layout, length, scale).reverse(sign=1), x)
 
 
 def on_axis(line: Line, x: jax.Array, axis: int) -> jax.Array:

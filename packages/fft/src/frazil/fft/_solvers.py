@@ -8,48 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _arguments, _free_space, _series
-from ._layout import Layout, Spec, line_along
-from ._separable import line_step, there_and_back
+from . import _arguments, _free_space, _walls
+from ._layout import Layout, Spec, sum_of_lines
 from ._spectral import convolve_shard, fundamentals, mode_numbers
-
-
-def _reciprocal(total: jax.Array) -> jax.Array:
-    """0 for a mode that the operator annihilates."""
-    return jnp.where(total == 0, 0, 1 / jnp.where(total == 0, 1, total))
 
 
 def _periodic(
     x: jax.Array, alpha: jax.Array | None, layout: Layout, steps: tuple[float, ...], scale: float
 ) -> jax.Array:
-    form = layout.spectrum(half=True)
-
-    def squares(axis: int) -> jax.Array:
+    def squares(axis: int) -> np.ndarray:
         modes = mode_numbers(layout.shape[axis], half=axis == layout.last)
-        k = modes * fundamentals(layout, steps)[axis]
-        return jax.lax.broadcast_to_rank(line_along(k.astype(x.dtype), form, axis) ** 2, x.ndim)
+        return (modes * fundamentals(layout, steps)[axis]).astype(x.dtype) ** 2
 
-    across = sum(map(squares, range(2, layout.rank)), squares(1))
-    if alpha is None:  # The kernel adds the squares of axis 0, which are those of integers.
-        return convolve_shard(x, across, layout, scale, reciprocal=True)
-    return convolve_shard(x, _reciprocal(squares(0) + across + alpha), layout, scale)
-
-
-def _walled(
-    x: jax.Array,
-    alpha: jax.Array | None,
-    layout: Layout,
-    steps: tuple[float, ...],
-    scale: float,
-    boundary: tuple[str, ...],
-) -> jax.Array:
-    there = line_step(layout, lambda y, axis: _series.analyse(y, layout, boundary[axis]))
-    back = line_step(layout, lambda y, axis: _series.synthesise(y, layout, boundary[axis]))
-    total = jnp.zeros((), x.dtype) if alpha is None else alpha
-    for axis, line in enumerate(map(_series.wavenumbers, boundary, layout.shape, steps)):
-        total = total + line_along((line**2).astype(x.dtype), layout.spectrum(), axis)
-    factor = jax.lax.broadcast_to_rank(scale * _reciprocal(total), x.ndim)
-    return there_and_back(x, layout, there, lambda y: back(there(y, 0) * factor, 0), back)
+    # The kernel adds the squares of axis 0, which are those of integers.
+    lines = {axis: squares(axis) for axis in range(1, layout.rank)}
+    across = sum_of_lines(lines, layout.spectrum(half=True), x.dtype)
+    across = jax.lax.broadcast_to_rank(across if alpha is None else across + alpha, x.ndim)
+    return convolve_shard(x, across, layout, scale, reciprocal=True)
 
 
 @partial(jax.jit, static_argnums=range(2, 7))
@@ -75,7 +50,7 @@ def _solve(
         elif set(boundary) == {"periodic"}:
             y = _periodic(x, alpha, pencils, steps, scale)
         else:
-            y = _walled(x, alpha, pencils, steps, scale, boundary)
+            y = _walls.solve(x, alpha, _walls.Box(pencils, steps, boundary, scale))
         return y if late == 1 else y * late
 
     spec = batch + layout.field.spec

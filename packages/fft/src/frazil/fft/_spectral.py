@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _arguments, _native, _placement
-from ._exchange import all_to_all, between_pencils, walk
+from ._exchange import between_pencils, receive, send, walk
 from ._fused import fused, inverse_squares
 from ._layout import Layout, Shape, Spec, line_along, resize, spec_of
 from ._primitive import reshape
@@ -21,10 +21,19 @@ from ._stage import KERNELS, Engine, Side, Stage
 _ROW_ALIGNMENT, _MIN_ALIGNED_ROW = 8, 128
 
 
-def engine_for(layout: Layout, length: int, real: bool) -> Engine:
+def engine_for(layout: Layout, length: int) -> Engine:
     if layout.backend.name == "xla":
         return "cpu" if layout.backend.on_cpu else "xla"
-    return "cuda" if _native.has_kernel(length, real) else "cufft"
+    return "cuda" if _native.is_smooth(length) else "cufft"
+
+
+def aligned(rows: Stage, layout: Layout) -> Stage:
+    """The stage that makes a private half spectrum, with its rows padded where that pays."""
+    row = rows.target.block
+    ours = all(engine_for(layout, length) in KERNELS for length in layout.shape)
+    if ours and layout.processes == (1, 1) and row >= _MIN_ALIGNED_ROW:
+        return replace(rows, target=Side(1, row + -row % _ROW_ALIGNMENT))
+    return rows
 
 
 def stages(layout: Layout, real: bool, align: bool = False, joined: bool = False) -> list[Stage]:
@@ -35,11 +44,15 @@ def stages(layout: Layout, real: bool, align: bool = False, joined: bool = False
     """
 
     def engine(axis: int) -> Engine:
-        return engine_for(layout, layout.shape[axis], real and axis == layout.last)
+        return engine_for(layout, layout.shape[axis])
 
-    # A library does best with all the trailing axes that need no exchange at once.
+    def takes_the_rest(axis: int) -> bool:
+        later = map(engine, range(axis, layout.rank))
+        return engine(axis) not in KERNELS or all(name == "cuda" for name in later)
+
+    # A library, like our CUDA kernels, does best with all the trailing axes that need no exchange.
     first = layout.last
-    while first > 0 and layout.processes[first - 1] == 1 and engine(first - 1) not in KERNELS:
+    while first > 0 and layout.processes[first - 1] == 1 and takes_the_rest(first - 1):
         first -= 1
 
     result = []
@@ -55,10 +68,8 @@ def stages(layout: Layout, real: bool, align: bool = False, joined: bool = False
         kind: Literal["to_half", "complex"] = "to_half" if real and axis == first else "complex"
         result.append(Stage(kind, lengths, -1, source, target, engine(axis)))
 
-    row = result[0].target.block
-    ours = all(stage.engine in KERNELS for stage in result)
-    if align and ours and layout.processes == (1, 1) and row >= _MIN_ALIGNED_ROW:
-        result[0] = replace(result[0], target=Side(1, row + -row % _ROW_ALIGNMENT))
+    if align and first == layout.last:
+        result[0] = aligned(result[0], layout)
     return result
 
 
@@ -87,9 +98,9 @@ def _descend(x: jax.Array, layout: Layout, steps: list[Stage], joined: bool) -> 
     x = reshape(x, 1, math.prod(outer), *x.shape[lead:])
     for stage in steps[:-1]:
         axis -= 1
-        x, outer, block = stage(x), outer[:-1], outer[-1]
+        x = send(stage, x, layout.joined() if joined and axis == 0 else layout, axis)
+        outer, block = outer[:-1], outer[-1]
         x = reshape(x, len(x), math.prod(outer), block, *x.shape[2:])
-        x = all_to_all(x, layout.joined() if joined and axis == 0 else layout, axis)
     if joined:
         p, q = layout.processes
         x = reshape(x, p, q * x.shape[1], *x.shape[2:])
@@ -104,7 +115,7 @@ def _ascend(
         x = reshape(x, math.prod(layout.processes), math.prod(batch), *x.shape[2:])
     for cut, stage in enumerate(steps[1:]):
         x = reshape(x, x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:])
-        x = stage(all_to_all(x, layout.joined() if joined and cut == 0 else layout, cut))
+        x = receive(stage, x, layout.joined() if joined and cut == 0 else layout, cut)
     return reshape(x, *batch, *layout.block(layout.last))
 
 

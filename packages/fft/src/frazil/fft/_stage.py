@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
+from . import _kernels
 from ._layout import Shape, resize
 from ._primitive import define
 
 Kind = Literal["complex", "to_half", "to_real"]
 # A library, or our kernels for the platform so named. Compiled for any other platform than was
-# expected, a stage is done by our CPU kernels where they can, and else by XLA.
+# expected, a stage is done by our CPU kernels where they can, and else by XLA. Lines that are too
+# long for our CUDA kernels go to cuFFT.
 Engine = Literal["xla", "cufft", "cpu", "cuda"]
 KERNELS = ("cpu", "cuda")
 
@@ -25,7 +27,11 @@ _MIN_STRIDED_CELLS = 2**20
 
 
 class Side(NamedTuple):
-    """The blocks in which a stage reads or writes its first axis; any excess is padding."""
+    """The blocks in which a stage reads or writes its first axis; any excess is padding.
+
+    A stage of one axis may have one block that is too short. The rest of the line is then taken as
+    zeros, or dropped.
+    """
 
     parts: int
     block: int
@@ -118,7 +124,7 @@ def _cufft(x: jax.Array, stage: Stage) -> jax.Array:
 def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
     """A library's plain FFT, between one fused pass that unpacks and one that packs."""
     result, rank = stage.result(x), len(stage.lengths)
-    native = platform == "cuda" and stage.engine == "cufft" and 1 not in stage.lengths
+    native = platform == "cuda" and stage.engine in ("cufft", "cuda") and 1 not in stage.lengths
     outer, inner = x.shape[1], math.prod(x.shape[2 + rank :])
     x = jnp.moveaxis(x, 0, 1).reshape(outer, -1, *x.shape[3 : 2 + rank], inner)
     x = resize(x, (*stage.extents(stage.kind == "to_real"), inner))
@@ -148,24 +154,25 @@ def _library(x: jax.Array, *, stage: Stage, platform: str) -> jax.Array:
     return jnp.moveaxis(x.reshape(outer, parts, block, -1), 1, 0).reshape(result.shape)
 
 
-def has_kernel(stage: Stage, platform: str) -> bool:
-    return platform == stage.engine or (platform == "cpu" and len(stage.lengths) == 1)
-
-
-def run_kernel(
-    x: jax.Array, stage: Stage, *values: jax.Array, reciprocal: bool = False
+def _cpu_pass(
+    x: jax.Array, stage: Stage, result: Any, values: jax.Array | None, reciprocal: bool
 ) -> jax.Array:
-    """One pass of ours. With a multiplier it goes there and back, and so keeps the shape."""
-    result = x if values else stage.result(x)
-    in_place = stage.source.private and (result.shape, result.dtype) == (x.shape, x.dtype)
+    def whole(shape: Shape, half: bool) -> Shape:
+        """The CPU's kernel takes no short blocks."""
+        length = stage.extents(half)[0]
+        return (*shape[:2], max(shape[2], length), *shape[3:]) if shape[0] == 1 else shape
+
+    x = resize(x, whole(x.shape, stage.kind == "to_real"))
+    shape = whole(result.shape, stage.kind == "to_half")
+    in_place = stage.source.private and (shape, result.dtype) == (x.shape, x.dtype)
     call = jax.ffi.ffi_call(
         "frazil_fft_pass",
-        jax.ShapeDtypeStruct((result.shape[0], result.size // result.shape[0]), result.dtype),
+        jax.ShapeDtypeStruct((shape[0], math.prod(shape[1:])), result.dtype),
         input_output_aliases={0: 0} if in_place else {},
     )
-    return call(
+    y = call(
         x.reshape(len(x), -1),  # Flat, like an exchange: see _exchange.all_to_all.
-        *(v.reshape(*v.shape[:2], -1, v.shape[-1]) for v in values),
+        *([] if values is None else [values.reshape(*values.shape[:2], -1, values.shape[-1])]),
         outer=np.int64(x.shape[1]),
         length=np.int64(stage.lengths[0]),
         inner=np.int64(math.prod(x.shape[3:])),
@@ -174,7 +181,29 @@ def run_kernel(
         edge=np.float64(stage.edge),
         pitch=np.int64(x.shape[-1]),
         reciprocal=np.bool_(reciprocal),
-    ).reshape(result.shape)
+    )
+    return resize(y.reshape(shape), result.shape)
+
+
+def run_kernel(
+    x: jax.Array,
+    stage: Stage,
+    platform: str,
+    values: jax.Array | None = None,
+    reciprocal: bool = False,
+) -> jax.Array | None:
+    """The stage in our kernels, if they can. With a multiplier it goes there and back."""
+    result = stage.result(x) if values is None else x
+    one_axis = len(stage.lengths) == 1
+    if platform == "cpu" and one_axis:
+        return _cpu_pass(x, stage, result, values, reciprocal)
+    if not platform == stage.engine == "cuda":
+        return None
+    alike = (result.shape, result.dtype) == (x.shape, x.dtype)
+    transform = _kernels.Transform(
+        stage.kind, stage.lengths, stage.sign, stage.scale, stage.edge, reciprocal
+    )
+    return _kernels.run(transform, x, result, values, one_axis and alike and stage.source.private)
 
 
 def merge_outer(x: jax.Array, mapped: int, at: int = 1) -> jax.Array:
@@ -185,11 +214,10 @@ def merge_outer(x: jax.Array, mapped: int, at: int = 1) -> jax.Array:
 
 def _lower(x: jax.Array, *, stage: Stage, mapped: int, platform: str) -> jax.Array:
     outer, x = x.shape[1 : mapped + 2], merge_outer(x, mapped)
+    y: jax.Array | None
     if x.size == 0:
         y = jnp.zeros_like(stage.result(x))
-    elif has_kernel(stage, platform):
-        y = run_kernel(x, stage)
-    else:
+    elif (y := run_kernel(x, stage, platform)) is None:
         y = _library(x, stage=stage, platform=platform)
     return y.reshape(len(y), *outer, *y.shape[2:])
 

@@ -1,8 +1,0 @@
-// One precision to a file, so that the two compile side by side.
-#include "cuda/launch.cuh"
-
-namespace frazil::fft::cuda {
-
-template void run_pass<float>(const Pass&, const Multiplier*, const void*, void*, cudaStream_t);
-
-}  // namespace frazil::fft::cuda
