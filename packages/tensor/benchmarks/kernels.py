@@ -42,7 +42,9 @@ def flipped(x: torch.Tensor) -> torch.Tensor:
 
 
 def our_call(function: Callable[..., Any], inputs: list[torch.Tensor], mode: str) -> Call:
-    arguments = [ft.from_dlpack(x.detach().clone()) for x in inputs]
+    # Copies in the same layout. Work on memory that PyTorch shares would not be lazy.
+    arguments = [ft.where(x == x, x, x) for x in map(ft.from_dlpack, inputs)]
+    ft.eval(arguments)
     run = ft.jit(function) if mode == "jit" else function
 
     def call() -> Any:

@@ -222,8 +222,8 @@ void bind_ops(nb::module_& module) {
         return wrap(cumulative(reduction_named(op), x, axis));
       },
       nb::sig("def cumulative(op: Literal['sum', 'prod'], x: Tensor, axis: int, /) -> Tensor"));
-  def(module, "argsort", &argsort, "x"_a, "axis"_a, "descending"_a,
-      "Stable. `gather` then gives the sorted values.");
+  def(module, "argsort", &argsort, "x"_a, "axis"_a, "descending"_a, "most"_a = INT64_MAX,
+      "Stable, and cut to `most` positions. `gather` then gives the sorted values.");
   def(module, "searchsorted", &searchsorted, "sorted"_a, "values"_a, "right"_a);
   def(module, "gather", &gather, "x"_a, "indices"_a, "axis"_a,
       "take_along_axis. Ranks are equal, and the other axes broadcast both ways at no cost. "

@@ -21,6 +21,7 @@ class CpuBackend final : public Backend {
   void run_together(const std::vector<Map>& kernels) override;
 
   bool try_run(const Fused& kernel) override;
+  bool try_run(Search& kernel) override;
   bool try_run(Matmul& kernel) override;
   bool try_run(Convolution& kernel) override;
   bool try_run(Attention& kernel) override;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/backend.h"
+#include "cpu/depthwise.h"
 #include "cpu/memory.h"
 #include "cpu/panels.h"
 #include "cpu/pool.h"
@@ -20,9 +21,6 @@ constexpr int64_t kTileElements = 1 << 15, kFewestPixels = 192;
 struct Patches {
   int64_t batch, channels, height, width, filters, rows, columns, pixels;
   int64_t row_step, column_step;
-  // One filter to each channel would make every product a dot product. It is treated as one group
-  // with loops of its own.
-  bool depthwise;
   int64_t groups, group_channels, group_filters;
   int64_t size;  // Of one group's patch.
   Axes weight_order = kChannelsLast;
@@ -41,8 +39,7 @@ struct Patches {
         pixels(batch * rows * columns),
         row_step(c.geometry.stride[0] * width * channels),
         column_step(c.geometry.stride[1] * channels),
-        depthwise(channels > 1 && c.geometry.groups == channels && filters == channels),
-        groups(depthwise ? 1 : c.geometry.groups),
+        groups(c.geometry.groups),
         group_channels(channels / groups),
         group_filters(filters / groups),
         size(c.w.shape[2] * c.w.shape[3] * group_channels),
@@ -53,11 +50,10 @@ struct Patches {
         starts.push_back((r * dilation[0] * width + s * dilation[1]) * channels);
       }
     }
-    in_place = starts.size() == 1 && rows == height && columns == width && !depthwise;
+    in_place = starts.size() == 1 && rows == height && columns == width;
     // With fewer pixels than filters, it is cheaper to reorder the patches than the weights.
-    const bool stored_order = !depthwise && starts.size() > 1 && pixels < group_filters &&
+    const bool stored_order = starts.size() > 1 && pixels < group_filters &&
                               (c.pass == Convolution::WeightGradient || is_dense(c.w));
-    if (depthwise) weight_order = {2, 3, 0, 1};
     if (stored_order) weight_order = {};
     if (stored_order || run < 8) {
       std::vector<int64_t> each(size);
@@ -103,19 +99,6 @@ struct Patches {
     for_each(group, first, count, [=](int64_t to, int64_t from) { tile[to] = x[from]; });
     return {tile, size};
   }
-
-  // Calls f(position in the tile, in the weights, in y) for each term of a depthwise tile.
-  template <class F>
-  void for_each_term(int64_t first, int64_t count, const F& f) const {
-    const int64_t n = channels;
-    for (int64_t p = 0; p < count; ++p) {
-      for (int64_t tap = 0; tap < size; tap += n) {
-        const int64_t patch = p * size + tap, pixel = (first + p) * n;
-#pragma GCC ivdep
-        for (int64_t c = 0; c < n; ++c) f(patch + c, tap + c, pixel + c);
-      }
-    }
-  }
 };
 
 template <class T>
@@ -123,7 +106,7 @@ void forward(const Patches& p, const T* x, const T* w, T* y) {
   // Tiles come in a multiple of the threads. If they would get too short, the filters are divided.
   const int64_t threads = ceil_div(thread_count(), p.groups);
   int64_t tiles = ceil_div(p.pixels, p.tile()), strips = 1;
-  if (p.depthwise || p.pixels / threads >= std::min(kFewestPixels, p.group_filters)) {
+  if (p.pixels / threads >= std::min(kFewestPixels, p.group_filters)) {
     tiles = ceil_div(tiles, threads) * threads;
   } else {
     strips = ceil_div(threads, tiles);
@@ -136,12 +119,6 @@ void forward(const Patches& p, const T* x, const T* w, T* y) {
     const int64_t count = std::min(tile, p.pixels - first);
     const Scratch<T> scratch(p.in_place ? 0 : tile * p.size);
     const Matrix<T> patches = p.read(x, group, first, count, scratch.data());
-    if (p.depthwise) {
-      std::fill_n(y + first * p.filters, count * p.filters, T{});
-      p.for_each_term(first, count,
-                      [=](int64_t i, int64_t j, int64_t k) { y[k] += patches.data[i] * w[j]; });
-      return;
-    }
     const int64_t within = task / p.groups % strips * strip;
     const int64_t filter = group * p.group_filters + within;
     product<T>(count, std::min(strip, p.group_filters - within), p.size, patches,
@@ -164,13 +141,8 @@ void input_gradient(const Patches& p, T* x, const T* w, const T* y) {
     for (int64_t first = begin; first < end; first += tile) {
       const int64_t count = std::min(tile, end - first);
       T* patches = p.in_place ? x + first * p.channels + group * p.size : scratch.data();
-      if (p.depthwise) {
-        p.for_each_term(first, count,
-                        [=](int64_t i, int64_t j, int64_t k) { patches[i] = y[k] * w[j]; });
-      } else {
-        product<T>(count, p.size, p.group_filters, {y + first * p.filters + filter, p.filters},
-                   {w + filter * p.size, p.size}, patches, p.in_place ? p.channels : p.size, false);
-      }
+      product<T>(count, p.size, p.group_filters, {y + first * p.filters + filter, p.filters},
+                 {w + filter * p.size, p.size}, patches, p.in_place ? p.channels : p.size, false);
       if (p.in_place) continue;
       p.for_each(group, first, count, [=](int64_t from, int64_t to) { x[to] += patches[from]; });
     }
@@ -180,7 +152,7 @@ void input_gradient(const Patches& p, T* x, const T* w, const T* y) {
 // Each thread sums its share of the pixels into its own copy of the weights.
 template <class T>
 void weight_gradient(const Patches& p, const T* x, T* w, const T* y) {
-  const int64_t total = p.depthwise ? p.size : p.filters * p.size, tile = p.tile();
+  const int64_t total = p.filters * p.size, tile = p.tile();
   const int64_t span =
       std::max(kFewestPixels, ceil_div(p.pixels, ceil_div(thread_count(), p.groups)));
   const int64_t shares = ceil_div(p.pixels, span);
@@ -190,18 +162,11 @@ void weight_gradient(const Patches& p, const T* x, T* w, const T* y) {
     const int64_t end = std::min(begin + span, p.pixels), filter = group * p.group_filters;
     T* sum = (share == 0 ? w : copies.data() + (share - 1) * total) + filter * p.size;
     const Scratch<T> scratch(p.in_place ? 0 : tile * p.size);
-    if (p.depthwise) std::fill_n(sum, total, T{});
     for (int64_t first = begin; first < end; first += tile) {
       const int64_t count = std::min(tile, end - first);
       const Matrix<T> patches = p.read(x, group, first, count, scratch.data());
-      if (p.depthwise) {
-        p.for_each_term(first, count,
-                        [=](int64_t i, int64_t j, int64_t k) { sum[j] += patches.data[i] * y[k]; });
-      } else {
-        product<T>(p.group_filters, p.size, count,
-                   {y + first * p.filters + filter, p.filters, true}, patches, sum, p.size,
-                   first > begin);
-      }
+      product<T>(p.group_filters, p.size, count, {y + first * p.filters + filter, p.filters, true},
+                 patches, sum, p.size, first > begin);
     }
   });
   parallel_for(total, grain_for(shares), [&](int64_t begin, int64_t end) {
@@ -230,14 +195,16 @@ bool CpuBackend::try_run(Convolution& kernel) {
   if (kernel.x.rank() != 4) return false;
   if (convolve_directly(kernel)) return true;
   const Patches p(kernel);
+  const bool depthwise = p.channels > 1 && p.groups == p.channels && p.filters == p.channels;
+  const Axes weight_order = depthwise ? Axes{2, 3, 0, 1} : p.weight_order;
   View& output = kernel.output();
   const DType dtype = compute_type(output.dtype);
-  allocate(output, &output == &kernel.w ? p.weight_order : kChannelsLast);
+  allocate(output, &output == &kernel.w ? weight_order : kChannelsLast);
   const auto operand = [&](const View& view, const Axes& order) {
     if (&view != &output || view.dtype == dtype) return dense_as(view, dtype, order);
     return empty(view.shape, dtype, order);
   };
-  const View w = operand(kernel.w, p.weight_order), y = operand(kernel.y, kChannelsLast);
+  const View w = operand(kernel.w, weight_order), y = operand(kernel.y, kChannelsLast);
 
   // The padding is made real, which keeps tests of bounds out of the inner loops.
   const int64_t* padding = kernel.geometry.padding;
@@ -247,10 +214,14 @@ bool CpuBackend::try_run(Convolution& kernel) {
   View interior = x;
   interior.shape = kernel.x.shape;
   interior.offset += padding[0] * x.strides[2] + padding[1] * x.strides[3];
-  if (writes_x ? !p.in_place : padded) fill(x, {});
+  if (writes_x ? depthwise || !p.in_place : padded) fill(x, {});
   if (padded && !writes_x) copy(kernel.x, interior);
 
-  (dtype == DType::Float32 ? compute<float> : compute<double>)(kernel.pass, p, x, w, y);
+  if (depthwise) {
+    convolve_depthwise({kernel.pass, kernel.geometry, x, w, y});
+  } else {
+    (dtype == DType::Float32 ? compute<float> : compute<double>)(kernel.pass, p, x, w, y);
+  }
   deliver(writes_x ? interior : &output == &kernel.w ? w : y, output);
   return true;
 }

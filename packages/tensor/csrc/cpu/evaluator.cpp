@@ -21,6 +21,9 @@ int64_t block_limit(const Program& program, size_t operands) {
 // Sums are carried in a wider type from one piece of a row to the next.
 constexpr int64_t kFoldedPiece = 1024;
 
+// A loop for each row does not repay shorter ones.
+constexpr int64_t kShortestRow = 16;
+
 char* thread_scratch(int64_t bytes) {
   struct alignas(64) Line {
     char bytes[64];
@@ -159,8 +162,25 @@ int BoundProgram::apply(const Instruction& instruction, const std::vector<int>& 
     args[i] = slot_of[instruction.args[std::min(i, info.arity - 1)]];
     args[i] = cast(args[i], compute_type(slots_[args[i]].dtype));
   }
-  const int out = step(op_loop(instruction.op, slots_[args[2]].dtype),
-                       compute_type(instruction.dtype), args[0], args[1], args[2]);
+  const DType dtype = slots_[args[2]].dtype;
+  // Beside elements, a row's value or a constant is held in a register.
+  const auto is_single = [&](int slot) { return slots_[slot].by_row || slots_[slot].constant; };
+  const bool first = is_single(args[0]);
+  if (first != is_single(args[1]) &&
+      (row_length_ >= kShortestRow || slots_[args[!first]].constant)) {
+    if (const RowLoop loop = FRAZIL_SIMD_SELECT(row_loop)(instruction.op, dtype, first)) {
+      const int elements = args[first], values = args[!first];
+      steps_.push_back({nullptr,
+                        new_slot(dtype, false),
+                        {elements, values, values},
+                        nullptr,
+                        loop,
+                        slots_[values].constant});
+      return cast(steps_.back().out, instruction.dtype);
+    }
+  }
+  const int out = step(op_loop(instruction.op, dtype), compute_type(instruction.dtype), args[0],
+                       args[1], args[2]);
   return cast(out, instruction.dtype);
 }
 
@@ -169,6 +189,7 @@ int BoundProgram::constant(Scalar value, DType dtype) {
   // It fills a whole block, and so serves both ways.
   constant.slot = new_slot(dtype, row_rank_ > 0);
   slots_[constant.slot].repeated = constant.slot;
+  slots_[constant.slot].constant = true;
   const std::complex<double> number(value.real, value.imag);
   if (is_kind(dtype, kBits)) {
     cast_loop(DType::Int64, dtype)(constant.value, &value.integer, nullptr, nullptr, 1);
@@ -292,7 +313,7 @@ Tiling::Block Evaluator::run(int64_t index) {
       s.loop(pointers[s.out], pointers[s.args[0]], pointers[s.args[1]], pointers[s.args[2]],
              count(s.out));
     } else {
-      run_on_rows(s, rows);
+      run_on_rows(s, rows, n);
     }
   }
   for (const BoundProgram::Transfer& store : bound_.stores_) {
@@ -303,11 +324,15 @@ Tiling::Block Evaluator::run(int64_t index) {
   return block;
 }
 
-void Evaluator::run_on_rows(const BoundProgram::Step& step, int64_t rows) {
+void Evaluator::run_on_rows(const BoundProgram::Step& step, int64_t rows, int64_t n) {
   const int64_t length = bound_.row_length_;
   const int bytes = size_of(bound_.slots_[step.args[0]].dtype);
   const char* from = static_cast<const char*>(pointers_[step.args[0]]);
   void* to = pointers_[step.out];
+  if (step.row_loop) {
+    return step.row_loop(to, from, pointers_[step.args[1]], step.uniform ? 1 : rows,
+                         step.uniform ? n : length);
+  }
   if (!step.fold) return FRAZIL_SIMD_SELECT(repeat)(to, from, rows, length, bytes);
   // A row of several pieces is alone in its block.
   double means[kFoldedPiece];

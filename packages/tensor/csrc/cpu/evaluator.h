@@ -35,12 +35,17 @@ class BoundProgram {
     int widened = -1;     // The slot with the same values in float32.
     bool by_row = false;  // It has a value for each row, rather than for each element.
     int repeated = -1;    // The slot that has those values for each element.
+    bool constant = false;
   };
   struct Step {
     Loop loop;
     int out;
     int args[3];
-    Fold fold = nullptr;  // With neither this nor a loop, the step repeats values along their rows.
+    Fold fold = nullptr;
+    // Its arguments are the elements and the values. With no loop or fold, the step repeats values
+    // along their rows.
+    RowLoop row_loop = nullptr;
+    bool uniform = false;  // The values are a constant, so the block counts as one row.
   };
   struct Transfer {
     int slot;
@@ -88,7 +93,7 @@ class Evaluator {
   const void* result(size_t i) const { return pointers_[bound_.results_[i]]; }
 
  private:
-  void run_on_rows(const BoundProgram::Step& step, int64_t rows);
+  void run_on_rows(const BoundProgram::Step& step, int64_t rows, int64_t n);
 
   const BoundProgram& bound_;
   std::vector<void*> pointers_;

@@ -137,6 +137,31 @@ void run_by_rows(const Fused& kernel, int64_t length) {
   for (size_t i = 0; i < sums.size(); ++i) sums[i].finish(across[i]);
 }
 
+// Whether each row takes just a few elements from each cache line of a large view.
+bool lies_across_rows(const View& view, const Fused& kernel) {
+  const auto moves = [&](int i) {
+    return view.shape[i] == kernel.shape[i] && (view.shape[i] == 1 || view.strides[i] != 0);
+  };
+  for (int i = 0; i < view.rank(); ++i) {
+    if (!moves(i)) return false;
+  }
+  return view.buffer && view.size() >= kGrain && view.shape.back() > 1 &&
+         std::abs(view.strides.back()) >= 16;
+}
+
+// Transposing by tiles, there and back, costs less than reading such views row by row.
+void run_on_dense_rows(Fused kernel, int64_t length) {
+  const std::vector<View> outputs = kernel.outputs;
+  for (View& input : kernel.inputs) {
+    if (lies_across_rows(input, kernel)) input = backend().dense(input);
+  }
+  for (View& output : kernel.outputs) {
+    if (lies_across_rows(output, kernel)) backend().allocate(output);
+  }
+  run_by_rows(kernel, length);
+  for (size_t i = 0; i < outputs.size(); ++i) deliver(kernel.outputs[i], outputs[i]);
+}
+
 }  // namespace
 
 bool CpuBackend::try_run(const Fused& kernel) {
@@ -147,7 +172,7 @@ bool CpuBackend::try_run(const Fused& kernel) {
   if (length == 1) return false;
   if (needs_whole_rows(kernel)) {
     if (length > kLongestRow) return false;
-    run_by_rows(kernel, length);
+    run_on_dense_rows(kernel, length);
   } else if (std::any_of(kernel.program.code.begin(), kernel.program.code.end(), reduces)) {
     run_as_sweep(kernel);
   } else {

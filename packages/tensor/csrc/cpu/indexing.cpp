@@ -1,4 +1,6 @@
 // Gather and Scatter: one walk over the indices, with a different action on each pair of elements.
+#include <utility>
+
 #include "cpu/backend.h"
 #include "cpu/loops.h"
 #include "cpu/pool.h"
@@ -7,34 +9,58 @@
 namespace frazil::tensor::cpu {
 namespace {
 
-// A stretch of the last axis, in the table that is indexed and in the values that go with the
-// indices.
-struct Line {
+// How far one move along an axis goes in the table that is indexed, in the values that go with the
+// indices, and in the indices.
+struct Steps {
+  int64_t table, value, index;
+};
+
+constexpr int64_t kLongestLine = 2048;
+
+// Some lines, each a stretch of the last axis.
+struct Block {
   void* table;
   void* values;
   const int64_t* indices;
-  int64_t length, table_step, value_step, index_step;
+  int64_t lines, length;
+  Steps down, along;
   int64_t extent, stride;  // Of the indexed axis.
 
-  int64_t offset(int64_t i) const {
-    const int64_t index = indices[i * index_step];
-    if (index < -extent || index >= extent) throw index_error(index, extent);
-    return (index < 0 ? index + extent : index) * stride;
+  int64_t offset(int64_t index) const {
+    const int64_t place = index + (extent & index >> 63);
+    if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(extent))
+      throw index_error(index, extent);
+    return place * stride;
   }
 };
 
-using Visitor = void (*)(Line);
+using Visitor = void (*)(Block);
 
 template <class T, void (*act)(T& entry, T& value)>
-void visit(Line line) {
-  T *table = static_cast<T*>(line.table), *values = static_cast<T*>(line.values);
-  if (line.index_step == 0 && line.table_step == 1 && line.value_step == 1) {
-    table += line.offset(0);
-    for (int64_t i = 0; i < line.length; ++i) act(table[i], values[i]);
-    return;
+void visit(const Block b) {
+  const bool runs = b.along.index == 0 && b.along.table == 1 && b.along.value == 1;
+  // Lines that have the same indices check them once.
+  const bool shared = !runs && b.down.index == 0 && b.lines > 1 && b.along.value == 1;
+  int64_t offsets[kLongestLine];
+  for (int64_t i = 0; shared && i < b.length; ++i) {
+    offsets[i] = b.offset(b.indices[i * b.along.index]) + i * b.along.table;
   }
-  for (int64_t i = 0; i < line.length; ++i) {
-    act(table[line.offset(i) + i * line.table_step], values[i * line.value_step]);
+  for (int64_t line = 0; line < b.lines; ++line) {
+    T* __restrict table = static_cast<T*>(b.table) + line * b.down.table;
+    T* __restrict values = static_cast<T*>(b.values) + line * b.down.value;
+    const int64_t* indices = b.indices + line * b.down.index;
+    if (runs) {
+      const int64_t start = b.offset(*indices);
+      for (int64_t i = 0; i < b.length; ++i) act(table[start + i], values[i]);
+    } else if (shared) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < b.length; ++i) act(table[offsets[i]], values[i]);
+    } else {
+      for (int64_t i = 0; i < b.length; ++i) {
+        act(table[b.offset(indices[i * b.along.index]) + i * b.along.table],
+            values[i * b.along.value]);
+      }
+    }
   }
 }
 
@@ -54,39 +80,41 @@ void walk(const View& table, const View& values, const View& indices, int axis, 
   Shape shape = indices.shape;
   std::vector<Strides> strides = {table.strides, values.strides, indices.strides};
   strides[0][axis] = 0;
-  int64_t rounds = 1, value_jump = 0, index_jump = 0;
-  // A scatter along the last axis walks that axis in each line; along another, line by line.
   const bool along_lines = element_count({shape.begin() + axis + 1, shape.end()}) == 1;
-  const int64_t along = shape[axis];
-  if (writes) {
-    shape[axis] = 1;
-    rounds = along, value_jump = values.strides[axis], index_jump = indices.strides[axis];
-  }
+  const Steps round{0, values.strides[axis], indices.strides[axis]};
+  const int64_t rounds = writes ? std::exchange(shape[axis], 1) : 1;
   collapse_axes(shape, strides);
-  if (writes && along_lines) {
-    shape.push_back(along);
-    strides[0].push_back(0), strides[1].push_back(value_jump), strides[2].push_back(index_jump);
-    rounds = 1;
-  }
+  const auto insert = [&](size_t at, int64_t extent, Steps steps) {
+    shape.insert(shape.begin() + at, extent);
+    const int64_t each[] = {steps.table, steps.value, steps.index};
+    for (int i = 0; i < 3; ++i) strides[i].insert(strides[i].begin() + at, each[i]);
+  };
+  // A scatter along the last axis walks that axis in each line; along another, line by line.
+  if (writes) insert(shape.size() - !along_lines, rounds, round);
+  if (shape.size() == 1) insert(0, 1, {});
 
   const int last = shape.size() - 1, bytes = size_of(table.dtype);
-  const int64_t length = shape[last];
-  const int64_t piece = std::min(length, !writes ? kGrain : along_lines ? length : 256);
-  const int64_t pieces = ceil_div(length, piece);
-  const int64_t tasks = element_count(shape) / length * pieces;
-  parallel_for(tasks, grain_for(piece * rounds), [&](int64_t begin, int64_t end) {
+  const auto steps = [&](int at) { return Steps{strides[0][at], strides[1][at], strides[2][at]}; };
+  const int64_t lines = shape[last - 1], length = shape[last];
+  const bool whole_lines = writes && along_lines, all_lines = writes && !along_lines;
+  const int64_t width = std::min(length, whole_lines ? length : all_lines ? 256 : kLongestLine);
+  const int64_t height = all_lines ? lines : std::min(lines, grain_for(width));
+  const int64_t across = ceil_div(length, width), pieces = across * ceil_div(lines, height);
+  const int64_t tasks = element_count(shape) / (lines * length) * pieces;
+  parallel_for(tasks, grain_for(width * height), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t first = task % pieces * piece;
-      int64_t at[3];
-      for (int i = 0; i < 3; ++i) {
-        at[i] = offset_at(task / pieces, shape, strides[i], last) + first * strides[i][last];
-      }
-      for (int64_t round = 0; round < rounds; ++round) {
-        visitor({table.data<char>() + at[0] * bytes,
-                 values.data<char>() + (at[1] + round * value_jump) * bytes,
-                 indices.data<int64_t>() + at[2] + round * index_jump,
-                 std::min(piece, length - first), strides[0][last], strides[1][last],
-                 strides[2][last], table.shape[axis], table.strides[axis]});
+      const int64_t line = task % pieces / across * height, first = task % across * width;
+      const int64_t stop = std::min(first + width, length);
+      for (int64_t column = first; column < stop; column += kLongestLine) {
+        int64_t at[3];
+        for (int i = 0; i < 3; ++i) {
+          at[i] = offset_at(task / pieces, shape, strides[i], last - 1) +
+                  line * strides[i][last - 1] + column * strides[i][last];
+        }
+        visitor({table.data<char>() + at[0] * bytes, values.data<char>() + at[1] * bytes,
+                 indices.data<int64_t>() + at[2], std::min(height, lines - line),
+                 std::min(kLongestLine, stop - column), steps(last - 1), steps(last),
+                 table.shape[axis], table.strides[axis]});
       }
     }
   });

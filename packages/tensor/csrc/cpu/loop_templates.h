@@ -132,7 +132,17 @@ inline T fold_line(const T* x, int64_t n) {
   if (n >= kWays) {
     T lanes[kWays];
     for (int j = 0; j < kWays; ++j) lanes[j] = x[j];
-    for (i = kWays; i + kWays <= n; i += kWays) {
+    // Four at a time, so that the lanes do not wait for each other's results.
+    for (i = kWays; i + 4 * kWays <= n; i += 4 * kWays) {
+      const T* next = x + i;
+#pragma GCC unroll 4
+      for (int j = 0; j < kWays; ++j) {
+        lanes[j] = combined<r>(lanes[j],
+                               combined<r>(combined<r>(next[j], next[j + kWays]),
+                                           combined<r>(next[j + 2 * kWays], next[j + 3 * kWays])));
+      }
+    }
+    for (; i + kWays <= n; i += kWays) {
 #pragma GCC unroll 4
       for (int j = 0; j < kWays; ++j) lanes[j] = combined<r>(lanes[j], x[i + j]);
     }

@@ -50,6 +50,16 @@ constexpr DType accumulator_type(Reduction reduction, DType wide) {
 FRAZIL_SIMD_DECLARE(Loop fast_op(Op, DType); Loop fast_cast(DType, DType);
                     Fold fast_fold(Reduction, DType, bool columns);)
 
+// An op of two operands, of which one, the `first` or the second, has a single value for each row.
+// Null unless the op is plain arithmetic on floats.
+using RowLoop = void (*)(void* out, const void* elements, const void* values, int64_t rows,
+                         int64_t length);
+FRAZIL_SIMD_DECLARE(RowLoop row_loop(Op op, DType dtype, bool first);)
+
+// out[j, i] = in[i, j] for a matrix `in` of 32-bit values.
+FRAZIL_SIMD_DECLARE(void transpose_words(void* out, int64_t out_pitch, const void* in,
+                                         int64_t pitch, int64_t rows, int64_t columns);)
+
 // Fills each of `rows` rows with its own value, of `bytes` bytes.
 FRAZIL_SIMD_DECLARE(void repeat(void* out, const void* values, int64_t rows, int64_t length,
                                 int bytes);)

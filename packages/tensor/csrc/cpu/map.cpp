@@ -8,12 +8,13 @@
 namespace frazil::tensor::cpu {
 namespace {
 
+constexpr int64_t kTileWidth = 16;
+
 // An operand that is transposed against the loop uses one element of each cache line it touches.
-// Splitting the last axis, and moving that operand's own fastest axis between the parts, makes each
-// block a tile that uses whole lines on both sides.
-void tile_transpose(Shape& shape, std::vector<Strides>& operands) {
+// This is that operand's own fastest axis, or -1 if there is none or it does not matter.
+int axis_across(const Shape& shape, const std::vector<Strides>& operands) {
   const int last = shape.size() - 1;
-  if (last == 0 || shape[last] < 128) return;
+  if (shape[last] < kTileWidth || element_count(shape) < kGrain / 8) return -1;
   int across = -1;
   for (const Strides& strides : operands) {
     if (std::abs(strides[last]) < 16) continue;
@@ -21,10 +22,13 @@ void tile_transpose(Shape& shape, std::vector<Strides>& operands) {
       if (std::abs(strides[axis]) == 1 && shape[axis] >= 8) across = axis;
     }
   }
-  int64_t width = 16;
-  while (width >= 8 && shape[last] % width != 0) --width;
-  if (across < 0 || width < 8) return;
+  return across;
+}
 
+// Splitting the last axis, and moving `across` between the parts, makes each block a tile that uses
+// whole lines on both sides.
+void tile(Shape& shape, std::vector<Strides>& operands, int across, int64_t width) {
+  const int last = shape.size() - 1;
   const auto rearrange = [&](std::vector<int64_t>& values, int64_t outer, int64_t inner) {
     const int64_t moved = values[across];
     values.back() = outer;
@@ -36,7 +40,8 @@ void tile_transpose(Shape& shape, std::vector<Strides>& operands) {
   for (Strides& strides : operands) rearrange(strides, strides[last] * width, strides[last]);
 }
 
-BoundProgram bind_program(const Map& kernel) {
+// The kernel as one program, or as two if its tiles leave some columns over.
+void bind_program(const Map& kernel, std::vector<BoundProgram>& programs) {
   const Axes order = memory_order(kernel.outputs[0]);
   const auto reordered = [&](const std::vector<int64_t>& values) {
     std::vector<int64_t> result(order.size());
@@ -49,9 +54,26 @@ BoundProgram bind_program(const Map& kernel) {
   for (const View& view : kernel.inputs) strides.push_back(reordered(view.strides));
   for (const View& view : kernel.outputs) strides.push_back(reordered(view.strides));
   collapse_axes(shape, strides);
-  tile_transpose(shape, strides);
-
-  return {kernel.program, kernel.inputs, kernel.outputs, std::move(shape), std::move(strides)};
+  if (const int across = axis_across(shape, strides); across >= 0) {
+    const int64_t width = std::min(2 * kTileWidth, shape.back()), over = shape.back() % width;
+    shape.back() -= over;
+    if (over) {
+      std::vector<View> inputs = kernel.inputs, outputs = kernel.outputs;
+      auto steps = strides.begin();
+      for (auto* views : {&inputs, &outputs}) {
+        for (View& view : *views) view.offset += shape.back() * steps++->back();
+      }
+      Shape rest = shape;
+      rest.back() = over;
+      std::vector<Strides> rest_strides = strides;
+      tile(rest, rest_strides, across, over);
+      programs.emplace_back(kernel.program, inputs, outputs, std::move(rest),
+                            std::move(rest_strides));
+    }
+    tile(shape, strides, across, width);
+  }
+  programs.emplace_back(kernel.program, kernel.inputs, kernel.outputs, std::move(shape),
+                        std::move(strides));
 }
 
 void run_task(const BoundProgram& bound, int64_t task) {
@@ -68,8 +90,11 @@ int64_t task_count(const BoundProgram& bound) {
 }  // namespace
 
 void CpuBackend::run(const Map& kernel) {
-  const BoundProgram bound = bind_program(kernel);
-  parallel_for(task_count(bound), 1, [&](int64_t task, int64_t) { run_task(bound, task); });
+  std::vector<BoundProgram> programs;
+  bind_program(kernel, programs);
+  for (const BoundProgram& bound : programs) {
+    parallel_for(task_count(bound), 1, [&](int64_t task, int64_t) { run_task(bound, task); });
+  }
 }
 
 void CpuBackend::run_together(const std::vector<Map>& kernels) {
@@ -81,9 +106,10 @@ void CpuBackend::run_together(const std::vector<Map>& kernels) {
     if (kernel.outputs[0].size() <= kGrain / 8) {
       small.push_back(&kernel);
     } else {
-      firsts.push_back(firsts.back() + task_count(programs.emplace_back(bind_program(kernel))));
+      bind_program(kernel, programs);
     }
   }
+  for (const BoundProgram& bound : programs) firsts.push_back(firsts.back() + task_count(bound));
   const int64_t whole = small.size();
   parallel_for(whole + firsts.back(), 1, [&](int64_t task, int64_t) {
     if (task < whole) return run(*small[task]);

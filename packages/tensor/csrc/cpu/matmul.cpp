@@ -1,6 +1,7 @@
 // The Matmul kernel: batched matrix products, shared among the threads.
 #include <algorithm>
 #include <complex>
+#include <numeric>
 
 #include "cpu/matrices.h"
 #include "cpu/panels.h"
@@ -60,8 +61,11 @@ View as_matrices(const View& view, DType dtype) {
   for (int i = 0; i < row; ++i) {
     if (view.strides[i] == 0) result.shape[i] = 1;
   }
-  result = dense_as(result, dtype);
-  result.strides = dense_strides(result.shape);
+  Axes order(view.rank());
+  std::iota(order.begin(), order.end(), 0);
+  if (down == 1 && across >= rows && columns > 1) std::swap(order[row], order[row + 1]);
+  result = dense_as(result, dtype, order);
+  result.strides = dense_strides(result.shape, order);
   for (int i = 0; i < row; ++i) {
     if (view.strides[i] == 0) result.strides[i] = 0;
   }

@@ -12,9 +12,15 @@
 namespace frazil::tensor::cpu {
 namespace {
 
+constexpr int64_t kCachedEntries = 1 << 16;
+
 struct Entry {
   uint64_t key;
   int64_t position;
+
+  bool operator<(Entry other) const {
+    return key != other.key ? key < other.key : position < other.position;
+  }
 };
 
 // An unsigned integer that orders as the value does, with one key for all NaNs and one for zeros.
@@ -33,24 +39,55 @@ uint64_t key_of(T x) {
   }
 }
 
+// Keeps the first `needed` entries in a heap, which few of the later values get into.
+template <class T>
+void select(const T* x, int64_t n, uint64_t flip, Entry* entries, int64_t needed) {
+  for (int64_t i = 0; i < needed; ++i) entries[i] = {key_of(x[i]) ^ flip, i};
+  std::make_heap(entries, entries + needed);
+  T last = x[entries[0].position];
+  for (int64_t i = needed; i < n; ++i) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (flip ? x[i] <= last : x[i] >= last) continue;
+    }
+    const Entry entry{key_of(x[i]) ^ flip, i};
+    if (!(entry < entries[0])) continue;
+    std::pop_heap(entries, entries + needed);
+    entries[needed - 1] = entry;
+    std::push_heap(entries, entries + needed);
+    last = x[entries[0].position];
+  }
+  std::sort_heap(entries, entries + needed);
+}
+
 // Sorts stably, and returns whichever of the two arrays then holds the entries.
 const Entry* sorted(Entry* entries, Entry* spare, int64_t n) {
   if (n < 256) {
-    std::sort(entries, entries + n, [](Entry a, Entry b) {
-      return a.key != b.key ? a.key < b.key : a.position < b.position;
-    });
+    std::sort(entries, entries + n);
     return entries;
   }
   // A radix sort from the least byte, over the bytes in which keys differ.
   uint64_t varying = 0;
   for (int64_t i = 0; i < n; ++i) varying |= entries[i].key ^ entries[0].key;
-  for (int shift = 0; shift < 64; shift += 8) {
-    if ((varying >> shift & 255) == 0) continue;
-    int64_t next[257] = {};
+  int64_t next[257];
+  const auto deal = [&](int shift) {
+    std::fill_n(next, 257, 0);
     for (int64_t i = 0; i < n; ++i) ++next[(entries[i].key >> shift & 255) + 1];
     std::partial_sum(next, next + 256, next);
     for (int64_t i = 0; i < n; ++i) spare[next[entries[i].key >> shift & 255]++] = entries[i];
     std::swap(entries, spare);
+  };
+  // Many passes over a line that fits no cache cost more than first parting it by its leading bits.
+  if (n > kCachedEntries && varying >> 16 != 0) {
+    deal(56 - __builtin_clzll(varying));
+    parallel_for(256, 1, [&](int64_t part, int64_t) {
+      const int64_t first = part ? next[part - 1] : 0, size = next[part] - first;
+      const Entry* result = sorted(entries + first, spare + first, size);
+      if (result != entries + first) std::copy_n(result, size, entries + first);
+    });
+    return entries;
+  }
+  for (int shift = 0; shift < 64; shift += 8) {
+    if ((varying >> shift & 255) != 0) deal(shift);
   }
   return entries;
 }
@@ -65,19 +102,22 @@ void CpuBackend::run(const ArgSort& kernel) {
   const View output = permuted(kernel.output, order);
   const int64_t n = input.shape.back(), step = output.strides.back();
   const uint64_t flip = kernel.descending ? ~uint64_t{0} : 0;
+  const int64_t needed = std::min(kernel.needed, n);
+  const bool selects = needed <= n / 32;
 
   parallel_for(input.size() / n, grain_for(16 * n), [&](int64_t begin, int64_t end) {
-    const Scratch<Entry> scratch(2 * n);
+    const Scratch<Entry> scratch(selects ? needed : 2 * n);
     Entry* entries = scratch.data();
     for (int64_t line = begin; line < end; ++line) {
       with_wide_type(input.dtype, [&](auto element) {
         const auto* x = input.data<decltype(element)>() + line * n;
+        if (selects) return select(x, n, flip, entries, needed);
         for (int64_t i = 0; i < n; ++i) entries[i] = {key_of(x[i]) ^ flip, i};
       });
-      const Entry* result = sorted(entries, entries + n, n);
+      const Entry* result = selects ? entries : sorted(entries, entries + n, n);
       int64_t* y =
           output.data<int64_t>() + offset_at(line, output.shape, output.strides, output.rank() - 1);
-      for (int64_t i = 0; i < n; ++i) y[i * step] = result[i].position;
+      for (int64_t i = 0; i < needed; ++i) y[i * step] = result[i].position;
     }
   });
 }

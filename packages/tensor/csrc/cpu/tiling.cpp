@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/loops.h"
 #include "cpu/pool.h"
 #include "cpu/types.h"
 
@@ -57,6 +58,8 @@ AccessPattern::AccessPattern(const Shape& box, const Strides& all_strides) {
       for (int64_t j = 0; j < filled; ++j) starts_[i * filled + j] = starts_[j] + shift;
     }
   }
+  transposed_ = run_ > 1 && step_ >= int64_t(starts_.size());
+  for (size_t i = 0; i < starts_.size(); ++i) transposed_ &= starts_[i] == int64_t(i);
 }
 
 // Calls f(position in the block, offset in the operand). The common steps have their own loops so
@@ -97,6 +100,8 @@ void AccessPattern::for_each(int64_t n, const F& f) const {
 }
 
 void AccessPattern::read(void* block, const void* operand, int64_t n, int bytes) const {
+  if (transposed_ && bytes == 4)
+    return FRAZIL_SIMD_SELECT(transpose_words)(block, run_, operand, step_, run_, n / run_);
   with_size(bytes, [&](auto element) {
     using T = decltype(element);
     [this, n](T* __restrict to, const T* __restrict from) __attribute__((noinline)) {
@@ -106,6 +111,8 @@ void AccessPattern::read(void* block, const void* operand, int64_t n, int bytes)
 }
 
 void AccessPattern::write(void* operand, const void* block, int64_t n, int bytes) const {
+  if (transposed_ && bytes == 4)
+    return FRAZIL_SIMD_SELECT(transpose_words)(operand, step_, block, run_, n / run_, run_);
   with_size(bytes, [&](auto element) {
     using T = decltype(element);
     [this, n](T* __restrict to, const T* __restrict from) __attribute__((noinline)) {

@@ -51,6 +51,7 @@ class AccessPattern {
   void for_each(int64_t n, const F& f) const;
 
   int64_t run_ = 1, step_ = 0;
+  bool transposed_ = false;      // The runs start at neighbouring elements.
   std::vector<int64_t> starts_;  // Empty if the block is one run.
 };
 

@@ -53,6 +53,7 @@ class Backend {
   // False declines the kernel.
   virtual bool try_run(const Fused&) { return false; }
   virtual bool try_run(Anchored&) { return false; }
+  virtual bool try_run(Search&) { return false; }
   virtual bool try_run(Matmul&) { return false; }
   virtual bool try_run(Convolution&) { return false; }
   virtual bool try_run(Attention&) { return false; }

@@ -49,6 +49,7 @@ struct ArgSort {
   bool descending;
   View input;
   View output;
+  int64_t needed = INT64_MAX;  // Later positions in each line may be left out.
 };
 
 // output[i, j, k] = source[i, indices[i, j, k], k], where j runs along `axis`. All have one rank;
@@ -105,6 +106,15 @@ struct Fused {
 // The kernels below may be declined for any reason, and the core then composes them from others.
 // Their outputs arrive with a shape and a dtype but no memory: a back end that accepts calls
 // Backend::allocate on each, in the axis order that suits it.
+
+// For each value, how many entries of the ascending vector `table` come before it, or with `right`
+// do not come after it. The order is ArgSort's. Both have one dtype, and the output is int64.
+struct Search {
+  bool right;
+  View table;
+  View values;
+  View output;
+};
 
 // output[..., m, n] = a[..., m, k] @ b[..., k, n] + bias[n]. One dtype, accumulated in its compute
 // type. The leading axes are equal, perhaps through strides of zero.

@@ -1,5 +1,6 @@
-// Gather, scatter and argsort along one axis, and embedding and searchsorted, which are made of
-// them.
+// Gather, scatter and argsort along one axis, searchsorted, and embedding.
+#include <algorithm>
+
 #include "graph/primitive.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
@@ -14,8 +15,16 @@ class GatherOp final : public Primitive {
   int axis() const { return axis_; }
   Attributes attributes() const override { return {{"axis", axis_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    backend.allocate(outputs[0]);
-    backend.run(Gather{axis_, inputs[0], inputs[1], outputs[0]});
+    const View &source = inputs[0], &indices = inputs[1];
+    Axes order = memory_order(source);
+    // Where each index picks whole runs of the source, as of a channels-last image, they stay
+    // whole.
+    if (order.back() == axis_ || indices.strides[order.back()] != 0)
+      std::sort(order.begin(), order.end());
+    const int axis = std::find(order.begin(), order.end(), axis_) - order.begin();
+    backend.allocate(outputs[0], order);
+    backend.run(Gather{axis, permuted(source, order), permuted(indices, order),
+                       permuted(outputs[0], order)});
     return true;
   }
   // Many cotangents may meet in one row of a table, too many to add in half precision.
@@ -151,6 +160,7 @@ class ScatterOp final : public Primitive {
   int axis_;
 };
 
+// Its result may be shorter than its input along the axis.
 class ArgSortOp final : public Primitive {
  public:
   ArgSortOp(int axis, bool descending)
@@ -158,17 +168,62 @@ class ArgSortOp final : public Primitive {
 
   Attributes attributes() const override { return {{"axis", axis_}, {"descending", descending_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    backend.allocate(outputs[0]);
-    backend.run(ArgSort{axis_, descending_, inputs[0], outputs[0]});
+    const Shape shape = outputs[0].shape;
+    View all = backend.empty(inputs[0].shape, DType::Int64);
+    backend.run(ArgSort{axis_, descending_, inputs[0], all, shape[axis_]});
+    if (shape == all.shape) {
+      outputs[0] = std::move(all);
+    } else {
+      all.shape = shape;
+      backend.allocate(outputs[0]);
+      backend.copy(all, outputs[0]);
+    }
     return true;
   }
   Arrays vmap(const Batch& batch) const override {
-    return {argsort(batch.inputs[0], axis_ + 1, descending_)};
+    return {argsort(batch.inputs[0], axis_ + 1, descending_, batch.specs[0].shape[axis_])};
   }
 
  private:
   int axis_;
   bool descending_;
+};
+
+// Its inputs are the table and a vector of values.
+class SearchOp final : public Primitive {
+ public:
+  explicit SearchOp(bool right) : Primitive("searchsorted", Role::Kernel), right_(right) {}
+
+  Attributes attributes() const override { return {{"right", right_}}; }
+  bool run(Backend& backend, Views& inputs, Views& outputs) const override {
+    Search kernel{right_, inputs[0], inputs[1], outputs[0]};
+    if (!backend.try_run(kernel)) return false;
+    outputs[0] = std::move(kernel.output);
+    return true;
+  }
+  // A bisection for all values at once, one bit of the answer at a time.
+  Arrays decompose(const Arrays& inputs, const Specs& specs) const override {
+    const auto before = [](const Array& a, const Array& b) {
+      return less(a, b) | (equal(a, a) & not_equal(b, b));
+    };
+    const Array &table = inputs[0], &values = inputs[1];
+    const int64_t size = table.size();
+    Array count = full(specs[0], 0);
+    for (int64_t step = int64_t{1} << 62; step > 0; step /= 2) {
+      if (step > size) continue;
+      const Array next = count + step, pivot = gather(table, minimum(next, size) - 1, 0);
+      const Array passes = right_ ? bitwise_invert(before(values, pivot)) : before(pivot, values);
+      count = where(passes & less_equal(next, size), next, count);
+    }
+    return {count};
+  }
+  Arrays vmap(const Batch& batch) const override {
+    if (batch.batched[0]) return Primitive::vmap(batch);
+    return {searchsorted(batch.inputs[0], batch.inputs[1], right_)};
+  }
+
+ private:
+  bool right_;
 };
 
 Array as_index(const char* op, const Array& indices) {
@@ -253,31 +308,25 @@ Array embedding(const Array& weight, const Array& indices) {
   return reshape(gather(weight, rows, 0), joined(indices.shape(), {weight.shape(1)}));
 }
 
-Array argsort(const Array& x, int axis, bool descending) {
+Array argsort(const Array& x, int axis, bool descending, int64_t most) {
   require_kind("sort", x.dtype(), kOrdered);
-  return make_node(std::make_shared<ArgSortOp>(checked_axis("sort", axis, x.rank()), descending),
-                   {x}, {x.shape(), DType::Int64, x.device()});
+  require(most >= 0, "sort", "cannot keep ", most, " positions");
+  axis = checked_axis("sort", axis, x.rank());
+  const Shape shape = with_extent(x.shape(), axis, std::min(most, x.shape(axis)));
+  return make_node(std::make_shared<ArgSortOp>(axis, descending), {x},
+                   {shape, DType::Int64, x.device()});
 }
 
-// A binary search of all values at once, one bit of the answer at a time.
 Array searchsorted(const Array& sorted, const Array& values, bool right) {
   require(sorted.rank() == 1, "searchsorted",
           "the sorted tensor must have one axis, not the shape ", sorted.shape());
-  require_kind("searchsorted", promote_types(sorted.dtype(), values.dtype(), "searchsorted"),
-               kOrdered);
-  const auto before = [](const Array& a, const Array& b) {
-    return less(a, b) | (equal(a, a) & not_equal(b, b));
-  };
-  const int64_t size = sorted.size();
-  const Array flat = reshape(values, {values.size()});
-  Array count = full({flat.shape(), DType::Int64, flat.device()}, 0);
-  for (int64_t step = int64_t{1} << 62; step > 0; step /= 2) {
-    if (step > size) continue;
-    const Array next = count + step, pivot = gather(sorted, minimum(next, size) - 1, 0);
-    const Array passes = right ? bitwise_invert(before(flat, pivot)) : before(pivot, flat);
-    count = where(passes & less_equal(next, size), next, count);
-  }
-  return reshape(count, values.shape());
+  const DType dtype = promote_types(sorted.dtype(), values.dtype(), "searchsorted");
+  require_kind("searchsorted", dtype, kOrdered);
+  const Spec spec{{values.size()}, DType::Int64, values.device()};
+  const Arrays inputs{astype(sorted, dtype), astype(reshape(values, spec.shape), dtype)};
+  const Array places =
+      sorted.size() ? make_node(std::make_shared<SearchOp>(right), inputs, spec) : full(spec, 0);
+  return reshape(places, values.shape());
 }
 
 }  // namespace frazil::tensor

@@ -129,7 +129,8 @@ Array wrap_index(const Array& indices, int64_t extent);
 // As int64, with negative ones made out of range instead of counting from the end.
 Array unwrapped_index(const char* op, const Array& indices);
 Array embedding(const Array& weight, const Array& indices);
-Array argsort(const Array& x, int axis, bool descending);
+// Only the first `most` positions, which may cost less.
+Array argsort(const Array& x, int axis, bool descending, int64_t most = INT64_MAX);
 Array searchsorted(const Array& sorted, const Array& values, bool right);
 
 // Networks. Optional arrays may be null.

@@ -47,6 +47,9 @@ def each(names, template, *arguments, theirs=None):
 # fmt: off
 each("abs acos asin asinh atan atanh ceil cos cosh erf erfc erfinv exp expm1 floor log log1p log2 log10", "xp.{}(a)", POINTS)
 each("negative positive reciprocal round sigmoid sin sinh sqrt square tan tanh trunc nan_to_num", "xp.{}(a)", POINTS)
+each("lgamma digamma", "xp.{}(a)", [-2.5, -0.5, 1e-10, 0.5, 1, 2, 200, 1e30, inf, nan])
+row("xp.polygamma(1, a)", [-0.5, 1e-5, 0.5, 1, 200, 1e30, nan])
+row("xp.cbrt(a)", [-1e30, -8, -1e-30, 1e-30, 1, 200, nan], theirs="a.sign() * a.abs() ** (1 / 3)")
 each("sign", "xp.{}(a)", POINTS[:-1])
 each("acosh rsqrt", "xp.{}(a)", POINTS[11:])
 each("add subtract multiply divide pow maximum minimum atan2 hypot copysign logaddexp", "xp.{}(a, b)", *pairs(FEW, FEW[:-1]))

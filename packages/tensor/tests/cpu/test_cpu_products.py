@@ -4,20 +4,10 @@ The data are small whole numbers, so sums are exact in any order and NumPy's mus
 """
 
 import numpy as np
-import pytest
 
 import frazil.tensor as ft
 from frazil.tensor import _native
 from frazil.tensor.nn import functional as F
-
-
-@pytest.fixture(params=_native.available_simd(), autouse=True)
-def instruction_set(request):
-    level, threads = _native.simd(), ft.get_num_threads()
-    _native.set_simd(request.param)
-    yield
-    _native.set_simd(level)
-    ft.set_num_threads(threads)
 
 
 def whole(rng, *shape):

@@ -1,6 +1,7 @@
 // Vectorised loops for the most common ops, casts and reductions, built once per instruction set.
 #include "cpu/loop_templates.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/transpose.h"
 #include "cpu/types.h"
 
 namespace frazil::tensor::cpu {
@@ -107,6 +108,32 @@ Loop narrow_cast(DType narrow, bool widens) {
   });
 }
 
+template <Op op, class T, bool first>
+void with_row_values(void* __restrict result, const void* __restrict elements,
+                     const void* __restrict values, int64_t rows, int64_t length) {
+  T* out = static_cast<T*>(result);
+  const T* x = static_cast<const T*>(elements);
+  for (int64_t i = 0; i < rows; ++i, out += length, x += length) {
+    const T value = static_cast<const T*>(values)[i];
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < length; ++j) {
+      out[j] = first ? Expression<op>::of(value, x[j], T()) : Expression<op>::of(x[j], value, T());
+    }
+  }
+}
+
+template <class T>
+RowLoop row_loop_for(Op op, bool first) {
+#define FRAZIL_CASE(name) \
+  if (op == name) return first ? with_row_values<name, T, true> : with_row_values<name, T, false>
+  FRAZIL_CASE(Op::Add);
+  FRAZIL_CASE(Op::Subtract);
+  FRAZIL_CASE(Op::Multiply);
+  FRAZIL_CASE(Op::Divide);
+#undef FRAZIL_CASE
+  return nullptr;
+}
+
 constexpr int pair(DType from, DType to) {
   return static_cast<int>(from) * kDTypeCount + static_cast<int>(to);
 }
@@ -157,6 +184,39 @@ Fold fast_fold(Reduction reduction, DType dtype, bool columns) {
   if (dtype == DType::Float32) return fold_for<float>(reduction, columns);
   if (dtype == DType::Float64) return fold_for<double>(reduction, columns);
   return dtype == DType::Int64 ? fold_for<int64_t>(reduction, columns) : nullptr;
+}
+
+RowLoop row_loop(Op op, DType dtype, bool first) {
+  if (dtype == DType::Float32) return row_loop_for<float>(op, first);
+  return dtype == DType::Float64 ? row_loop_for<double>(op, first) : nullptr;
+}
+
+void transpose_words(void* out, int64_t out_pitch, const void* in, int64_t pitch, int64_t rows,
+                     int64_t columns) {
+  if (rows < kLanes || columns < kLanes) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        static_cast<uint32_t*>(out)[j * out_pitch + i] =
+            static_cast<const uint32_t*>(in)[i * pitch + j];
+      }
+    }
+    return;
+  }
+  // The last square of each side overlaps the one before it.
+  for (int64_t down = 0; down < rows; down += kLanes) {
+    for (int64_t across = 0; across < columns; across += kLanes) {
+      const int64_t i = down + kLanes > rows ? rows - kLanes : down;
+      const int64_t j = across + kLanes > columns ? columns - kLanes : across;
+      Floats square[kLanes];
+#pragma GCC unroll 16
+      for (int k = 0; k < kLanes; ++k)
+        square[k] = load(static_cast<const float*>(in) + (i + k) * pitch + j);
+      transpose(square);
+#pragma GCC unroll 16
+      for (int k = 0; k < kLanes; ++k)
+        store(static_cast<float*>(out) + (j + k) * out_pitch + i, square[k]);
+    }
+  }
 }
 
 void repeat(void* out, const void* values, int64_t rows, int64_t length, int bytes) {

@@ -385,8 +385,10 @@ def reduce(op: Literal['sum', 'prod', 'max', 'min', 'argmax', 'argmin'], x: Tens
 
 def cumulative(op: Literal['sum', 'prod'], x: Tensor, axis: int, /) -> Tensor: ...
 
-def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
-    """Stable. `gather` then gives the sorted values."""
+def argsort(x: Tensor, axis: int, descending: bool, most: int = 9223372036854775807) -> Tensor:
+    """
+    Stable, and cut to `most` positions. `gather` then gives the sorted values.
+    """
 
 def searchsorted(sorted: Tensor, values: Tensor, right: bool) -> Tensor: ...
 

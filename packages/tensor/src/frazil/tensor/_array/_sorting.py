@@ -26,7 +26,7 @@ from ._dtypes import (
 )
 from ._grids import linspace
 from ._indexing import take
-from ._manipulation import concat, flatten, narrow, reshape
+from ._manipulation import concat, flatten, reshape
 from ._nonzero import concrete_size, flat_nonzero
 from ._reductions import cumulative_sum, diff
 
@@ -84,6 +84,14 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
+def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
+    if x.dtype.kind != "c":
+        return _native.argsort(x, axis, descending, count)
+    minor = _native.argsort(E.imag(x), axis, descending)
+    major = _native.argsort(_native.gather(E.real(x), minor, axis), axis, descending, count)
+    return _native.gather(minor, major, axis)
+
+
 @_sort_docs
 def argsort(
     x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
@@ -94,11 +102,7 @@ def argsort(
         int64 indices, in the shape of `x`.
     """
     axis = normalize_axis("argsort", axis, x.ndim)
-    if x.dtype.kind != "c":
-        return _native.argsort(x, axis, descending)
-    minor = _native.argsort(E.imag(x), axis, descending)
-    major = _native.argsort(_native.gather(E.real(x), minor, axis), axis, descending)
-    return _native.gather(minor, major, axis)
+    return _first_positions(x, axis, descending, x.shape[axis])
 
 
 @_sort_docs
@@ -140,7 +144,7 @@ def top_k(x: Tensor, k: int, /, *, axis: int = -1, mode: str = "largest") -> Top
     axis = normalize_axis("top_k", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k: k={k} is not within the {x.shape[axis]} elements of axis {axis}")
-    indices = narrow(argsort(x, axis=axis, descending=mode == "largest"), axis, 0, k)
+    indices = _first_positions(x, axis, mode == "largest", k)
     return TopK(_native.gather(x, indices, axis), indices)
 
 
@@ -244,7 +248,8 @@ def unique_values(x: Tensor, /) -> Tensor:
     Returns:
         A sorted vector.
     """
-    return unique_all(x).values
+    _, ordered, fresh = _runs(x)
+    return take(ordered, flat_nonzero("unique", fresh))
 
 
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:

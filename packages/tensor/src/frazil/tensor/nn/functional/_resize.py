@@ -1,5 +1,6 @@
 """Padding and resizing of images and signals."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from ..._array import _elementwise as E
 from ..._array import _padding
 from ..._array._annotations import annotated
 from ..._array._dtypes import float32, float64, int64, widen
-from ..._array._manipulation import expand_dims, narrow
+from ..._array._manipulation import expand_dims, narrow, unstack
 from ..._native import Tensor
 from ..._typing import Ints
 from ._pooling import adaptive_average
@@ -97,11 +98,11 @@ def _filtered(
     taps = min(2 * reach, extent) if antialias else 2 * reach
 
     def mix(numbers: Tensor, read: Reader) -> Tensor:
-        centres = (numbers[:, None].astype(float64) + offset) * scale - offset
+        centres = (numbers.astype(float64) + offset) * scale - offset
         starts = E.floor(centres).astype(int64) + (1 - reach)
         if antialias:
             starts = E.clip(starts, 0, extent - taps)
-        places = starts + _native.iota((taps,), x.device)
+        places = starts + _native.iota((taps, 1), x.device)
         distance = abs(places - centres) / stretch
         weights = (
             cubic_kernel(distance, -0.5 if antialias else -0.75)
@@ -110,10 +111,13 @@ def _filtered(
         )
         weights = expand_dims(weights.astype(x.dtype), range(2, x.ndim - axis + 1))
         if not antialias:
-            return (read(E.minimum(E.maximum(places, 0), extent - 1)) * weights).sum(axis=axis + 1)
+            terms = read(E.minimum(E.maximum(places, 0), extent - 1))
+            return functools.reduce(
+                E.add, map(E.multiply, unstack(terms, axis=axis), unstack(weights))
+            )
         # A NaN or an infinity outside the filter must not reach the result.
-        terms = E.where(weights == 0, 0, read(places)) * (weights / weights.sum(1, keepdims=True))
-        return terms.sum(axis=axis + 1)
+        terms = E.where(weights == 0, 0, read(places)) * (weights / weights.sum(0))
+        return terms.sum(axis=axis)
 
     return resample("interpolate", x, axis, count, lambda i: i * scale, taps, mix)
 
@@ -217,7 +221,8 @@ def interpolate(
     if mode == "area":
         return adaptive_average(input, sizes)
     x = widen(input) if mode in _RANKS else input
-    for axis in axis_order(x, sizes):
+    # Reading along the last axis costs most, so it is done on the smaller image.
+    for axis in axis_order(x, sizes, last_first=math.prod(sizes) > math.prod(x.shape[2:])):
         count, extent = sizes[axis - 2], x.shape[axis]
         # The input distance between neighbouring outputs.
         scale = 1 / factors[axis - 2] if factors and not recompute_scale_factor else extent / count

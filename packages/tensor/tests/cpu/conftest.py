@@ -1,0 +1,15 @@
+"""Runs each test of this folder with every instruction set."""
+
+import pytest
+
+import frazil.tensor as ft
+from frazil.tensor import _native
+
+
+@pytest.fixture(params=_native.available_simd(), autouse=True)
+def instruction_set(request):
+    level, threads = _native.simd(), ft.get_num_threads()
+    _native.set_simd(request.param)
+    yield
+    _native.set_simd(level)
+    ft.set_num_threads(threads)
