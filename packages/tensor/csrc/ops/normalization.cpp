@@ -14,6 +14,8 @@
 namespace frazil::tensor {
 namespace {
 
+constexpr int64_t kFewestPixels = 32;
+
 // 2^exponent for float32, and as far along the range of float64.
 double power_for(const Array& x, int exponent) {
   return std::ldexp(1.0, x.dtype() == DType::Float64 ? 8 * exponent : exponent);
@@ -46,19 +48,19 @@ class Normalize final : public Primitive {
   }
   Arrays decompose(const Arrays& in, const Specs& specs) const override {
     const Array &x = in[0], shrink = shrink_of(x, specs[1]), u = widened(x) * shrink;
+    const bool images = has_pixels(in);
     // A row stays in cache between its two sums. Columns do not, so they are read only once.
-    const bool rows =
-        x.size() == 0 || axes_.empty() || axes_[0] == x.rank() - static_cast<int>(axes_.size());
-    const Moments found = !center_ ? about_zero(u, specs[1])
-                          : rows   ? of_rows(u)
-                                   : of_columns(u, x.dtype());
+    const Moments found = !center_      ? about_zero(u, specs[1])
+                          : images      ? of_channels(u, x.dtype())
+                          : has_rows(x) ? of_rows(u)
+                                        : of_columns(u, x.dtype());
     const Array near = less(found.variance, HUGE_VAL);
     const Array scale =
         rsqrt(where(near, found.variance + eps_ * shrink * shrink, found.far_variance)) *
         where(near, full(specs[1], 1), further_shrink(u));
     const Array grow = 1 / shrink, mean = found.mean * grow;
     const Array d = center_ ? u - mean * shrink : u, weight = like(in[1], mean);
-    const Array y = constant_in_row(weight) ? d * (scale * weight) : d * scale * weight;
+    const Array y = images || constant_in_row(weight) ? d * (scale * weight) : d * scale * weight;
     return {astype(y + like(in[2], mean), x.dtype()), mean, found.variance * grow * grow, scale};
   }
 
@@ -70,7 +72,14 @@ class Normalize final : public Primitive {
     Array dx, dw, db;
     if (g[0]) {
       const Array dy = widened(g[0]);
-      if (constant_in_row(weight) && constant_in_row(site.inputs[2])) {
+      if (has_pixels(site.inputs)) {
+        db = sum(dy, pixels().axes_, true);
+        dw = sum(dy * d, pixels().axes_, true) * scale;
+        const auto pooled = [&](const Array& terms) {
+          return sum(terms * weight, {axes_[0]}, true) / count;
+        };
+        dx = (dy * weight - pooled(db) - d * (pooled(dw) * scale)) * scale;
+      } else if (constant_in_row(weight) && constant_in_row(site.inputs[2])) {
         // As in batch norm, where the same two sums give the parameters' gradients.
         db = sum(dy, axes_, true);
         dw = sum(dy * d, axes_, true) * scale;
@@ -134,6 +143,20 @@ class Normalize final : public Primitive {
   bool constant_in_row(const Array& parameter) const {
     return std::all_of(axes_.begin(), axes_.end(), [&](int a) { return parameter.shape(a) == 1; });
   }
+  bool has_rows(const Array& x) const {
+    return x.size() == 0 || axes_.empty() || axes_[0] == x.rank() - static_cast<int>(axes_.size());
+  }
+  // As in group norm, where a row is some channels of an image. Their pixels may lie far apart, so
+  // each channel is summed by itself, which takes one pass in any order of memory.
+  bool has_pixels(const Arrays& in) const {
+    const Array& x = in[0];
+    if (!center_ || axes_.size() < 2 || !has_rows(x) || x.size() == 0 || x.shape(axes_[0]) == 1)
+      return false;
+    const Normalize rest = pixels();
+    return rest.count_of(x) >= kFewestPixels && rest.constant_in_row(in[1]) &&
+           rest.constant_in_row(in[2]);
+  }
+  Normalize pixels() const { return {Axes(axes_.begin() + 1, axes_.end()), eps_, center_}; }
   double count_of(const Array& x) const {
     double count = 1;
     for (int axis : axes_) count *= static_cast<double>(x.shape(axis));
@@ -183,6 +206,14 @@ class Normalize final : public Primitive {
     // A sum of equal values rounds. Of tiny ones, a variance of zero may be an underflow.
     const Array same = equal(variance, 0) & less(power_for(u, -40), abs(mean));
     return {where(same, reduce(Reduction::Max, u, axes_, true), mean), variance, spread(far)};
+  }
+
+  // The variance within the channels, plus that of their means.
+  Moments of_channels(const Array& u, DType given) const {
+    const Normalize channels({axes_[0]}, eps_, center_);
+    const Moments within = pixels().of_columns(u, given), between = channels.of_rows(within.mean);
+    return {between.mean, channels.average(within.variance) + between.variance,
+            channels.average(within.far_variance) + between.far_variance};
   }
 
   Axes axes_;

@@ -1,4 +1,4 @@
-"""Sorts, searches, gathers and integer scatters against NumPy, at sizes that change their method."""
+"""Sorts, searches, gathers and integer scatters against NumPy, at the sizes of each method."""
 
 import numpy as np
 import pytest

@@ -21,6 +21,7 @@ WITH_EPS = {
     "F.layer_norm(a, a.shape[1:], eps=eps)": 0,
     "F.rms_norm(a, a.shape[2:], eps=eps)": 0,
     "F.group_norm(a, 2, eps=eps)": 0,
+    "F.group_norm(xp.tile(a, (1, 1, 11)), 2, eps=eps)": 0,
     "F.batch_norm(a, None, None, training=True, eps=eps)": 0,
 }
 FUNCTIONS = WITH_EPS | {
@@ -89,6 +90,7 @@ def test_equal_values_do_not_deviate(value, dtype, device):
     for f in (
         lambda x: F.layer_norm(x, (2, 3)),
         lambda x: F.group_norm(x, 2),
+        lambda x: F.group_norm(ft.tile(x, (1, 3, 13)), 2),
         lambda x: F.batch_norm(x, None, None, training=True),
         lambda x: ft.var(x, axis=0),
         lambda x: ft.std(x, axis=(0, 2), correction=1),

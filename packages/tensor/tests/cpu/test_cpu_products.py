@@ -6,7 +6,6 @@ The data are small whole numbers, so sums are exact in any order and NumPy's mus
 import numpy as np
 
 import frazil.tensor as ft
-from frazil.tensor import _native
 from frazil.tensor.nn import functional as F
 
 

@@ -128,14 +128,13 @@ def group_norm_backward(
     *_, groups, wanted = sizes
     parts = _grouped(x, groups)
     mean, scale = (s.reshape(parts.shape[:2] + (1,) * (parts.ndim - 2)) for s in (mean, scale))
-    dx, *terms = _gradients(
-        _grouped(grad, groups),
-        parts,
-        mean,
-        scale,
-        _by_channel(weight, parts, 2),
-        range(2, parts.ndim),
-    )
+    dy, unit = widen(_grouped(grad, groups)), (widen(parts) - widen(mean)) * widen(scale)
+    gain = 1 if weight is None else _by_channel(widen(weight), parts, 2)
+    # Sums over each channel's pixels take one pass in any order of memory.
+    terms = [t.sum(axis=range(3, parts.ndim), keepdims=True) for t in (dy * unit, dy)]
+    count = math.prod(parts.shape[2:])
+    along, shift = ((t * gain).sum(axis=2, keepdims=True) / count for t in terms)
+    dx = ((dy * gain - shift - unit * along) * widen(scale)).astype(x.dtype)
     dtype = (x if weight is None else weight).dtype
     sums = (t.sum(axis=(0, *range(3, t.ndim))).reshape(x.shape[1]).astype(dtype) for t in terms)
     return only(wanted, dx.reshape(x.shape), *sums)
