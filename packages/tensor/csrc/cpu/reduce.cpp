@@ -136,6 +136,7 @@ void Partials::finish(const View& output) {
 }
 
 void sweep(const Sweep& kernel) {
+  if (reduce_by_terms(kernel)) return;
   Layout layout(kernel);
   const bool columns = layout.columns;
   const BoundProgram bound(kernel.program, kernel.inputs, kernel.outputs, std::move(layout.shape),

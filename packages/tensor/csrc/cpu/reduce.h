@@ -26,6 +26,8 @@ struct Sweep {
 };
 
 void sweep(const Sweep& kernel);
+// Declines unless it is one sum or extreme of a few floats, with many results.
+bool reduce_by_terms(const Sweep& kernel);
 
 // The results of a reduction so far, a set for each chunk. Threads may add to different results.
 class Partials {

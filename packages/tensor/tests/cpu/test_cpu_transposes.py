@@ -26,3 +26,15 @@ def test_maps_and_rows(seed):
     powers = np.exp(a + b)
     want = powers / powers.sum(-1, keepdims=True)
     np.testing.assert_allclose(F.softmax(x + y, -1), want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("axes", [(1,), (3,), (1, 3)])
+def test_reductions_of_a_few_terms(rng, dtype, axes):
+    a = rng.integers(-9, 9, (53, 3, 47, 2)).astype(dtype)
+    a[5, 1, 7, 0] = np.nan
+    order = rng.permutation(4)
+    x = ft.asarray(a.transpose(order).copy()).transpose(*np.argsort(order).tolist())
+    terms, want = x * ft.arange(3, dtype=x.dtype)[:, None, None], a * np.arange(3)[:, None, None]
+    for name in ("sum", "max", "min"):
+        np.testing.assert_array_equal(getattr(terms, name)(axis=axes), getattr(want, name)(axes))
