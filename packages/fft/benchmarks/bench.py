@@ -70,7 +70,7 @@ def milliseconds(programs: dict[str, Any], args: tuple[jax.Array, ...]) -> dict[
         result.block_until_ready()
         return (time.perf_counter() - start) / calls * 1e3
 
-    calls = {name: int(np.clip(15 / run(p, 2), 3, 500)) for name, p in programs.items()}
+    calls = {name: int(np.clip(25 / run(p, 2), 5, 500)) for name, p in programs.items()}
     turns = [{name: run(p, calls[name]) for name, p in programs.items()} for _ in range(5)]
     return {name: statistics.median(turn[name] for turn in turns) for name in programs}
 

@@ -159,6 +159,8 @@ def cut(length, parts):
         ("tiny", (175, 48, 70), (2,), "float32", True),
         ("tiny", (3000, 200), (), "float32", True),
         ("tiny", (315, 27), (), "float64", False),
+        ("t4", (6, 10, 256), (2,), "float32", False),
+        ("t4", (1050, 315), (), "float32", False),
     ],
     ids=str,
 )

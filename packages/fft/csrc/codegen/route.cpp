@@ -11,7 +11,7 @@ constexpr int64_t kLongAxis = 2048;   // Longer columns are split into two sweep
 constexpr int64_t kFarPoints = 256;   // of which the one next to the modes has about this length.
 constexpr int64_t kRowAlignment = 8;  // In cells, of a half spectrum in the scratch buffer.
 // A spectrum of so many times the size of L2 is stored in bands of at most so many rows.
-constexpr int64_t kBandedCaches = 24, kBandRows = 32;
+constexpr int64_t kBandedCaches = 48, kBandRows = 256;
 
 // An array of (outer, blocks, pitch), seen by sweeps along its middle axis.
 Side columns_of(Buffer buffer, Blocks blocks, int64_t length, int64_t outer, int64_t pitch) {
@@ -151,8 +151,12 @@ class Router {
     return columns_of(buffer, blocks, length_, outer_, pitch);
   }
 
-  Side scratch(int64_t pitch) {
+  Side scratch(int64_t pitch, int64_t band) {
     route.spectrum_cells = outer_ * length_ * pitch;
+    return columns_of(kScratch, {length_ / band, band}, length_, outer_, pitch);
+  }
+
+  Side scratch(int64_t pitch) {
     // A line through large planes would have each cell on a page of its own, and miss the TLB. So
     // the planes are cut into bands of rows, and the same band of all planes lies together.
     int64_t band = length_;
@@ -160,7 +164,7 @@ class Router {
         length_ * pitch * 2 * t_.real_bytes() * t_.lengths[0] >= kBandedCaches * l2_bytes_) {
       for (band = kBandRows; length_ % band != 0;) --band;
     }
-    return columns_of(kScratch, {length_ / band, band}, length_, outer_, pitch);
+    return scratch(pitch, band);
   }
 
   void one_row() {
@@ -220,13 +224,25 @@ class Router {
     add_rows(length_ / groups_, sign, true, rows_of(between, modes_), rows_of(out, cells));
   }
 
+  // Rows of a private half spectrum start on whole bursts of memory, unless they are short.
+  int64_t aligned_pitch() const {
+    const bool aligns = t_.reads_real() && modes_ >= 128;
+    return aligns ? block_length(modes_, kRowAlignment) * kRowAlignment : modes_;
+  }
+
   // For a split axis the rows are written group by group, so that the modes end in their order.
   void from_cells() {
     const Side out = planes_of(kOutput, modes_);
     const int64_t near = length_ / groups_;
-    add_planes(groups_ > 1 ? consecutive(out, near) : out, modes_);
-    if (groups_ > 1) add_far(modes_, interleaved(out, near), interleaved(out, near));
-    if (rank_ == 3) add_first_of_three(modes_, out, out);
+    // The first two sweeps are faster on aligned rows, if a third follows that can close the gaps.
+    const int64_t pitch = rank_ == 3 || groups_ > 1 ? aligned_pitch() : modes_;
+    const Side spectrum = pitch == modes_ ? out : scratch(pitch, length_);
+    add_planes(groups_ > 1 ? consecutive(spectrum, near) : spectrum, pitch);
+    if (groups_ > 1) add_far(modes_, interleaved(spectrum, near), interleaved(out, near));
+    if (rank_ == 3) {
+      Axis& across = add_first_of_three(modes_, spectrum, out).in.across;
+      if (pitch != modes_) across.block = modes_, across.jump = pitch;
+    }
   }
 
   void to_real() {
@@ -243,9 +259,7 @@ class Router {
   }
 
   void filter() {
-    // Rows of a half spectrum start on whole bursts of memory, unless they are short.
-    const bool aligns = t_.reads_real() && modes_ >= 128;
-    const int64_t pitch = aligns ? block_length(modes_, kRowAlignment) * kRowAlignment : modes_;
+    const int64_t pitch = aligned_pitch();
     const Side spectrum = t_.reads_real() ? scratch(pitch) : planes_of(kOutput, pitch);
     const Side cells = interleaved(spectrum, groups_), modes = consecutive(spectrum, groups_);
     add_planes(cells, pitch);
