@@ -216,6 +216,23 @@ def test_clamp_has_pytorchs_gradients_at_its_bounds(door, device):
     check(door, device, model)
 
 
+@both_doors
+def test_unpooling_of_windows_that_overlap(door, device):
+    def function(x):
+        return F.max_unpool2d(*F.max_pool2d(x, 3, 1, return_indices=True), 3, 1)
+
+    check(door, device, Model(function, (2, 2, 5, 6)))
+
+
+@both_doors
+def test_group_norms_statistics_have_gradients(door, device):
+    def function(x):
+        _, mean, scale = torch.native_group_norm(x, None, None, 2, 4, 3, 2, 1e-5)
+        return mean + scale
+
+    check(door, device, Model(function, (2, 4, 3)))
+
+
 @pytest.fixture
 def kernels(monkeypatch):
     """Compiles a model for the CPU, checks it, and gives a line for each kernel of both passes."""

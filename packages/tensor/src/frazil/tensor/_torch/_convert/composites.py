@@ -1,8 +1,10 @@
 """Operators that are written here in terms of others.
 
-PyTorch's own code for them picks a device's kernels, reads memory, or writes without saying so.
+PyTorch's own code for them picks a device's kernels, reads memory, writes without saying so, or has
+another gradient than autograd's.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -99,3 +101,12 @@ def one_hot(labels: torch.Tensor, count: int = -1) -> torch.Tensor:
     is_valid = ((labels >= 0) & (labels < count)).all()
     torch._assert_async(is_valid, f"one_hot: the labels must be from 0 to {count - 1}")
     return (labels[..., None] == torch.arange(count, device=labels.device)).long()
+
+
+@_defines(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def max_unpool(x: torch.Tensor, places: torch.Tensor, size: Sequence[int], *_: Any) -> torch.Tensor:
+    """Overlapping windows may name a place twice. Autograd gives its gradient to each of them."""
+    rows, places = x.flatten(-len(size)), places.flatten(-len(size))
+    fixed = rows.detach()
+    y = rows.new_zeros(*rows.shape[:-1], math.prod(size)).scatter(-1, places, fixed)
+    return y.scatter_add(-1, places, (rows - fixed).where(fixed.isfinite(), 0)).unflatten(-1, size)

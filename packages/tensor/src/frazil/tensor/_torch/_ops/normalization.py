@@ -17,10 +17,15 @@ from .registry import aten, lowers, not_floating
 _Results = tuple[Tensor | None, ...]
 
 
-def _saved(x: Tensor, parameters: Sequence[Tensor | None], *statistics: Tensor) -> list[Tensor]:
+def _stored(x: Tensor, parameters: Sequence[Tensor | None], *statistics: Tensor) -> list[Tensor]:
     """PyTorch keeps statistics in float32, but on the CPU in 16 bits if all operands have 16."""
     narrow = x.device.type == "cpu" and all(p is None or p.dtype is x.dtype for p in parameters)
-    return [E.stop_gradient(s.astype(x.dtype) if narrow else s) for s in statistics]
+    return [s.astype(x.dtype) if narrow else s for s in statistics]
+
+
+def _saved(x: Tensor, parameters: Sequence[Tensor | None], *statistics: Tensor) -> list[Tensor]:
+    """The same as constants. Autograd differentiates only group norm's statistics."""
+    return list(map(E.stop_gradient, _stored(x, parameters, *statistics)))
 
 
 def _gradients(
@@ -118,7 +123,7 @@ def group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes: An
     scale, shift = _by_channel(weight, parts, 2), _by_channel(bias, parts, 2)
     y, mean, variance = _native.normalize(parts, scale, shift, range(2, parts.ndim), eps, True)
     statistics = (s.reshape(parts.shape[:2]) for s in (mean, E.rsqrt(variance + eps)))
-    return y.reshape(x.shape), *_saved(x, (weight, bias), *statistics)
+    return y.reshape(x.shape), *_stored(x, (weight, bias), *statistics)
 
 
 @lowers(aten.native_group_norm_backward)
