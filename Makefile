@@ -95,7 +95,7 @@ test-torch: $(WORK)/.wheel
 	$(PYTHON) -m venv $(BUILD)/torch
 	$(TORCH_PYTHON) $(PIP_INSTALL) --force-reinstall --no-deps $(WORK)/dist/*.whl
 	$(TORCH_PYTHON) $(PIP_INSTALL) --no-compile $(WORK)/dist/*.whl $(TORCH) \
-	  accelerate expecttest peft pytest timm transformers
+	  accelerate peft pytest timm transformers
 	$(TORCH_PYTHON) -m pytest -q packages/tensor/tests/torch
 
 lint: $(CURRENT) $(BUILD)/linters
