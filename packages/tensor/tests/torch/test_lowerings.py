@@ -72,7 +72,7 @@ def compiled(model, inputs):
 def converted(model, inputs):
     module, inputs = ft.from_torch(model), [*map(ours, inputs)]
     grads = ft.grad(lambda m: ft.sin(m(*inputs)).sum())(module)
-    found = {name: torch.from_dlpack(x) for name, x in grads.state_dict().items()}
+    found = {name: torch.from_dlpack(x) for name, x in grads.named_parameters()}
     return torch.from_dlpack(module(*inputs)), found
 
 
@@ -233,6 +233,19 @@ def test_group_norms_statistics_have_gradients(door, device):
     check(door, device, Model(function, (2, 4, 3)))
 
 
+@both_doors
+def test_weights_and_buffers_that_are_not_aligned(door, left_to_pytorch):
+    original, x = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)), torch.randn(5, 3)
+    model = copy.deepcopy(original)
+    for w in (*model.parameters(), *model.buffers()):
+        memory = torch.frombuffer(bytearray(w.nbytes + 1), dtype=w.dtype, offset=1)
+        w.data = memory.view_as(w).copy_(w.data)
+    assert_close(door(model, [x]), in_pytorch(original, original, [x]), rtol=1e-3, atol=1e-4)
+    if door is compiled:
+        assert_close(model.state_dict(), original.state_dict())
+        assert "not aligned" in left_to_pytorch.pop()
+
+
 @pytest.fixture
 def kernels(monkeypatch):
     """Compiles a model for the CPU, checks it, and gives a line for each kernel of both passes."""
@@ -332,7 +345,7 @@ def test_as_strided_looks_nothing_up(kernels):
 def custom_op(name):
     """A new operator, so that no test sees another's lowering."""
 
-    @torch.library.custom_op(f"frazil_tests::{name}", mutates_args=())
+    @torch.library.custom_op(f"frazil_lowered::{name}", mutates_args=())
     def op(x: torch.Tensor, y: torch.Tensor, *, scale: float = 1.0) -> list[torch.Tensor]:
         op.calls += 1
         return [x * y * scale, x + y]
@@ -375,7 +388,7 @@ def test_a_registered_lowering_replaces_the_operator(door, device):
 def test_a_lowering_with_other_results_is_named(name, lowering):
     op, model = custom_op(name)
     ft.register_lowering(op)(lowering)
-    with pytest.raises(TypeError, match=rf"lowering of frazil_tests\.{name}"):
+    with pytest.raises(TypeError, match=rf"lowering of frazil_lowered\.{name}"):
         compiled(model, ())
 
 

@@ -33,7 +33,8 @@ def door(request, left_to_pytorch):
     """Gives `run(model, method, **arguments)`, which takes and returns PyTorch's tensors."""
 
     def back_end(model, method, **arguments):
-        model = copy.deepcopy(model)
+        # With the same weights, which may lie unaligned in a mapped file, as GPT-2's do.
+        model = copy.deepcopy(model, {id(x): x for x in model.parameters()})
         model.compile(backend="frazil")
         if model.__class__.__name__.startswith("Whisper"):  # `generate` calls the encoder itself.
             model.get_encoder().compile(backend="frazil")
@@ -44,6 +45,7 @@ def door(request, left_to_pytorch):
 
     with torch.no_grad():
         yield {"back_end": back_end, "from_torch": from_torch}[request.param]
+    left_to_pytorch[:] = [line for line in left_to_pytorch if "not aligned" not in line]
 
 
 def assert_logits_match(found, expected):

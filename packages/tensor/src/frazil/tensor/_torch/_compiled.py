@@ -9,11 +9,17 @@ import torch
 
 from .._array._autocast import allow_tf32
 from .._native import HostedProgram, HostedTrace
-from ._fx import Joint, Sizes, example
+from . import _in_pytorch
+from ._fx import WRITE, Joint, Sizes, example
 from ._interpreter import Interpreter, lowerings_of
 from ._results import Destination, Results, gradient_destinations
+from ._types import aligned
 
 _KEPT_PROGRAMS = 256  # For each graph. One that was dropped is built again.
+_UNALIGNED = (
+    "a tensor is not aligned in memory, and is copied at every call; "
+    "for weights in a mapped file, compile a copy.deepcopy of the model"
+)
 
 
 class _Case(NamedTuple):
@@ -91,6 +97,9 @@ class CompiledGraph:
         self._resizable = [
             i for i in self._tensors if self._examples[i]._has_symbolic_sizes_strides
         ]
+        self._on_cpu = [i for i in self._tensors if self._examples[i].is_cpu]
+        written = {node.args[0] for node in joint.forward if node.target is WRITE}
+        self._written = [i for i in self._on_cpu if joint.primals[i] in written]
         self._has_tokens = any(
             node.target is torch.ops.higher_order.with_effects for node in joint.module.graph.nodes
         )
@@ -118,19 +127,32 @@ class CompiledGraph:
                 self._tags[key] = len(self._cases) - 1
             return self._tags[key]
 
+    def _readable(self, arguments: list[Any]) -> list[Any]:
+        """With copies of the tensors that are not aligned."""
+        readable = arguments.copy()
+        for i in self._on_cpu:
+            readable[i] = aligned(arguments[i])
+            if readable[i] is not arguments[i]:
+                _in_pytorch.report(_UNALIGNED)
+        return readable
+
     def forward(self, arguments: list[Any]) -> list[Any]:
         """The results, and after them however many tensors the backward pass needs."""
         if self._has_tokens:
             _fill_tokens(arguments)
         tag = self._tag(arguments)
         program = self.program(tag)
-        operands = [arguments[i] for i in self._tensors]
+        readable = self._readable(arguments)
+        operands = [readable[i] for i in self._tensors]
         operands += [supply() for supply in program.forward_suppliers]
         try:
             outputs = [d.allocate() for d in program.results.destinations]
             saved = program.native.forward(operands + outputs, tag, self.profile)
         except MemoryError as error:
             raise torch.OutOfMemoryError(*error.args) from None
+        for i in self._written:
+            if readable[i] is not arguments[i]:
+                arguments[i].data.copy_(readable[i])
         results = program.results.assemble(arguments, outputs)
         arguments.clear()
         return results + saved
@@ -143,7 +165,7 @@ class CompiledGraph:
         saved, cotangents = arguments[:count], arguments[count:]
         arguments.clear()
         program = self.program(int(saved[0][0]))
-        operands = [x.resolve_conj().resolve_neg() for x in cotangents]
+        operands = [aligned(x.resolve_conj().resolve_neg()) for x in cotangents]
         operands += [supply() for supply in program.backward_suppliers]
         try:
             gradients = [d and d.allocate() for d in program.gradients]

@@ -31,3 +31,8 @@ def from_torch_device(device: torch.device) -> Device:
 
 def to_torch_device(device: Device) -> torch.device:
     return torch.device("cuda", device.index) if device.type == "cuda" else torch.device("cpu")
+
+
+def aligned(x: torch.Tensor) -> torch.Tensor:
+    """x, or a copy if our kernels cannot read it, as in a mapped file with an odd header."""
+    return x.clone() if x.data_ptr() % x.element_size() else x

@@ -11,7 +11,7 @@ from ..._array._creation import asarray
 from ..._array._reading import constant
 from ..._native import Tensor
 from ..._state._hooks import untraced
-from .._types import to_torch_device, to_torch_dtype
+from .._types import aligned, to_torch_device, to_torch_dtype
 from .memory import Memory, unrecorded_write
 
 
@@ -153,7 +153,7 @@ def wrap(value: Tensor, strides: tuple[int, ...] | None = None) -> Wrapper:
 def copied(tensor: torch.Tensor) -> Tensor:
     """The values of one of PyTorch's own tensors."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        plain = aligned(tensor.detach().resolve_conj().resolve_neg().contiguous())
     # A trace would compare it with a copy at every call. Its version tells as much.
     return untraced(asarray, plain)  # type: ignore[no-any-return]
 
