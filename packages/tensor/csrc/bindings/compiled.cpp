@@ -4,6 +4,7 @@
 
 #include "bindings/handle.h"
 #include "bindings/profile.h"
+#include "bindings/workers.h"
 #include "compiler/commit.h"
 #include "compiler/schedule.h"
 #include "ops/absent.h"
@@ -68,7 +69,11 @@ class Compiled {
   Compiled(const nb::callable& function, nb::list handles, const std::vector<int>& disabled) {
     Scope scope;
     scope.lifts = scope.fixes_absent = true;
-    const Arrays results = nb::cast<Arrays>(call_python(function));
+    const nb::object returned = call_python(function);
+    const auto result_handles = nb::cast<std::vector<nb::object>>(returned);
+    for (const nb::object& handle : result_handles) read(tensor_of(handle));  // It may add a cell.
+    find_views(scope, result_handles);
+    const Arrays results = nb::cast<Arrays>(returned);
     for (const Scope::Cell& cell : scope.cells) check_writes(tensor_of(cell.handle));
     report_lost_write(true);
 
@@ -119,6 +124,7 @@ class Compiled {
     report_lost_write(true);
     const Arrays inputs = computed(tensors);
     if (!accepts(operands)) return false;
+    Workers::note_plan(operands, written);
 
     // Nothing but its handle, and `inputs`, sees a value that is donated.
     Mask donated(inputs.size());
@@ -159,6 +165,7 @@ class Compiled {
     for (size_t i = 0; i < results_.size(); ++i) {
       values.append(nb::cast(Tensor(array_of(results_[i], shared[i]))));
     }
+    if (!views_.empty()) link_views(values, operands);
     if (!copies.empty()) compute(copies);
     return true;
   }
@@ -198,6 +205,38 @@ class Compiled {
     Output value;
     bool unread;  // The function did not use the tensor afterwards.
   };
+
+  // A result that was taken from an operand, or from another result, numbered after those.
+  struct ViewOf {
+    size_t result, source;
+    Lineage::Part part;
+    bool unread;
+  };
+
+  void find_views(const Scope& scope, const std::vector<nb::object>& results) {
+    std::vector<const Tensor*> sources;
+    for (const Scope::Cell& cell : scope.cells) sources.push_back(&tensor_of(cell.handle));
+    for (const nb::object& result : results) sources.push_back(&tensor_of(result));
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Lineage& lineage = tensor_of(results[i]).lineage;
+      for (size_t j = 0; j < sources.size() && lineage.has_sources(); ++j) {
+        if (const auto part = lineage.part_of(sources[j]->lineage)) {
+          views_.push_back({i, j, *part, lineage.has_unread_write()});
+        }
+      }
+    }
+  }
+
+  void link_views(const nb::list& values, const std::vector<Tensor*>& operands) const {
+    const size_t first = values.size() - results_.size();
+    const auto result = [&](size_t i) -> Lineage& { return tensor_of(values[first + i]).lineage; };
+    for (const ViewOf& view : views_) {
+      Lineage& source = view.source < operands.size() ? operands[view.source]->lineage
+                                                      : result(view.source - operands.size());
+      result(view.result).take_from(source, view.part.region, view.part.is_snapshot);
+      if (view.unread) result(view.result).note_write();
+    }
+  }
 
   // After a bad index, a GPU keeps all of the old state.
   void commit(const Scope& scope, Arrays& outputs) const {
@@ -268,6 +307,7 @@ class Compiled {
   std::vector<Operand> operands_;
   std::vector<Output> results_;
   std::vector<Write> writes_;
+  std::vector<ViewOf> views_;
   std::optional<Executable> executable_;
 };
 

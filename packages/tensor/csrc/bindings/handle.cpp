@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "bindings/workers.h"
 #include "bindings/writes.h"
 #include "cuda/api.h"
 #include "exec/eager.h"
@@ -66,6 +67,7 @@ void store(nb::handle object, const Array& value) {
     return;
   }
   note_assignment(object, value);
+  Workers::note_write(tensor);
   track(value);
   tensor.value = value;
 }
@@ -129,7 +131,7 @@ Array use(const Tensor& tensor, const Region& region) noexcept {
   tensor.lineage.note_read();
   check_writes(tensor, region);
   if (tensor.borrower) Lending::reclaim(const_cast<Tensor&>(tensor));
-  return operand_in(tensor, current_scope);
+  return Workers::note_use(tensor, operand_in(tensor, current_scope));
 }
 
 void report_lost_write(bool is_final) {

@@ -97,6 +97,17 @@ void Lineage::take_from(Lineage& source, Region region, bool snapshot) {
                       snapshot ? source.copies_->version : 0});
 }
 
+std::optional<Lineage::Part> Lineage::part_of(const Lineage& source) const {
+  if (!source.copies_) return std::nullopt;
+  for (const Source& own : sources_) {
+    if (own.copies.lock() == source.copies_ &&
+        (!own.version || own.version == source.copies_->version)) {
+      return Part{*own.region, own.version != 0};
+    }
+  }
+  return std::nullopt;
+}
+
 void Lineage::forget_sources() {
   note_read();
   sources_.clear();

@@ -33,6 +33,13 @@ class Lineage {
   // A snapshot stands for its source only until that is next assigned.
   void take_from(Lineage& source, Region region, bool snapshot);
   void forget_sources();
+  // The part of `source` that this stands for, if any, and whether as a snapshot.
+  struct Part {
+    Region region;
+    bool is_snapshot;
+  };
+  std::optional<Part> part_of(const Lineage& source) const;
+  bool has_sources() const { return !sources_.empty(); }
 
   void note_write();
   void note_read() {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "bindings/handle.h"
+#include "bindings/workers.h"
 #include "graph/merging.h"
 #include "graph/subgraph.h"
 #include "ops/absent.h"
@@ -15,6 +16,7 @@ struct Session {
   struct Open {
     Scope scope;
     Trace trace;
+    Workers workers{scope, trace};
   };
   Open* operator->() const {
     require<std::logic_error>(open, "Session", "its function has returned");
@@ -55,10 +57,7 @@ size_t first_reached(const Arrays& variables, Arrays outputs) {
 }
 
 bool is_differentiated(const Array& x) {
-  Arrays variables;
-  for (const Scope* scope = Scope::innermost(); scope; scope = scope->outer) {
-    variables.insert(variables.end(), scope->variables.begin(), scope->variables.end());
-  }
+  const Arrays variables = Workers::all_variables();
   return first_reached(variables, {x}) < variables.size();
 }
 
@@ -83,6 +82,30 @@ nb::object original_reached(Session& session, const Arrays& outputs) {
   }
   handles.push_back(nb::none());
   return handles[first_reached(uses, outputs)];
+}
+
+bool worker_reached(Session& session, const Arrays& outputs) {
+  const Arrays& marks = session->workers.marks();
+  return first_reached(marks, outputs) < marks.size();
+}
+
+// A transform gives its function `handles` for `originals`, and returns `outer` for its `inner`.
+void pass_on_views(const std::vector<Tensor*>& inner, const std::vector<Tensor*>& outer,
+                   const std::vector<Tensor*>& handles, const std::vector<Tensor*>& originals) {
+  const auto has_none = [](const auto& list) {
+    return std::count(list.begin(), list.end(), nullptr);
+  };
+  require(inner.size() == outer.size() && handles.size() == originals.size() &&
+              !(has_none(inner) || has_none(outer) || has_none(handles) || has_none(originals)),
+          "pass_on_views", "the tensors must pair off");
+  for (size_t i = 0; i < inner.size(); ++i) {
+    Lineage& result = outer[i]->lineage;
+    if (outer[i] != inner[i]) result.take_from(inner[i]->lineage, {}, false);
+    for (size_t j = 0; j < handles.size(); ++j) {
+      const bool is_view = inner[i] == handles[j] || inner[i]->lineage.part_of(handles[j]->lineage);
+      if (is_view && outer[i] != originals[j]) result.take_from(originals[j]->lineage, {}, false);
+    }
+  }
 }
 
 bool is_replayed() {
@@ -146,6 +169,8 @@ void bind_transforms(nb::module_& module) {
       .def("original_reached", &original_reached,
            nb::sig("def original_reached(self, outputs: Sequence[Tensor], /) -> Tensor | None"),
            "A noted original by which the outputs have a derivative all the same, or None.")
+      .def("worker_reached", &worker_reached,
+           "Whether the outputs use what another thread has computed without its derivative.")
       .def(
           "element",
           [](Session& s, const Array& batch) {
@@ -164,6 +189,11 @@ void bind_transforms(nb::module_& module) {
   module.def(
       "is_tracing", [] { return Scope::innermost() != nullptr; },
       "Whether this thread is inside any transform.");
+  module.def("is_derivative_elsewhere", &Workers::is_any_elsewhere,
+             "Whether another thread is tracing a derivative.");
+  module.def("pass_on_views", &pass_on_views, "inner"_a, "outer"_a, "handles"_a, "originals"_a,
+             "Makes each of `outer` a view of all that its `inner` is one of, and of the original "
+             "of any such handle.");
   module.def("is_replayed", &is_replayed,
              "Whether the running Python code is traced once for many runs: under jit or vmap, or "
              "in a loop or cond.");

@@ -5,11 +5,13 @@ import copy
 import dataclasses
 import functools
 import itertools
+import logging
 import pickle
 import queue
 import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -266,6 +268,88 @@ def test_layers_of_a_class_or_an_iterator_are_refused():
     for model in models:
         with pytest.raises(TypeError, match="neither trained nor saved"):
             model.parameters()
+
+
+def in_module(layer):
+    module = types.ModuleType("parts")
+    module.layer = layer
+    return module
+
+
+OPAQUE = {
+    "vectorize": (np.vectorize, lambda held: held.pyfunc),
+    "module": (in_module, lambda held: held.layer),
+    "method": (lambda layer: {0: layer}.get, lambda held: held(0)),
+    "staticmethod": (staticmethod, lambda held: held.__func__),
+}
+
+
+@pytest.mark.parametrize("case", OPAQUE)
+def test_a_layer_in_any_other_object_is_refused_until_it_is_registered(case):
+    (hold, fetch), model, layer = OPAQUE[case], nn.Module(), layer_of(1.0)
+    model.holder = hold(layer)
+    with pytest.raises(TypeError, match="neither trained nor saved"):
+        model.parameters()
+    model.layer = layer
+    grads = ft.grad(lambda m: fetch(m.holder).weight.sum() + 2 * m.layer.weight.sum())(model)
+    assert (len(list(model.parameters())), grads.layer.weight) == (1, 3)
+
+
+def test_a_model_may_hold_imported_modules_loggers_and_threads():
+    model, other = layer_of(1.0), layer_of(2.0)
+    model.tools = np, ft, pytest, logging.getLogger(), threading.Thread(target=other), np.sin
+    assert list(model.state_dict()) == ["weight"]
+
+
+def in_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+def hooked(layer):
+    layer.register_forward_hook(lambda *_: None)
+    return layer
+
+
+def test_a_part_that_another_thread_computes_is_counted_or_refused():
+    x, plain, with_hook, kept = ft.ones(1), layer_of(2.0), hooked(layer_of(2.0)), ft.zeros(1)
+    clipped = ft.custom_vjp(lambda y: y)
+    clipped.defvjp(lambda y: (y, None), lambda _, g: (10 * g,))
+
+    def slope(part, model):
+        return ft.grad(lambda m: (m(x) + part(m)).sum())(model).weight
+
+    assert slope(lambda m: in_thread(m, x), plain) == 2
+    assert slope(lambda m: in_thread(clipped, m(x)), plain) == 11
+    assert slope(lambda m: ft.stop_gradient(in_thread(m, x)), with_hook) == 1
+    with pytest.raises(TypeError, match="would lose its derivative"):
+        slope(lambda m: in_thread(float, m(x)), plain)
+    for part, model in [
+        (lambda m: in_thread(m, x), with_hook),
+        (lambda m: in_thread(lambda: ft.asarray(m(x).item()) * 0 + m(x)), with_hook),
+        (lambda m: in_thread(ft.sin, in_thread(m, x)), with_hook),
+        (lambda m: in_thread(lambda: kept.copy_(m(x))), with_hook),
+        (lambda m: in_thread(ft.jit(m), x), with_hook),
+        (lambda m: in_thread(ft.jit(ft.sin), m(x)), plain),
+        (lambda m: in_thread(plain, x), plain),
+    ]:
+        with pytest.raises(TypeError, match="another thread computed"):
+            slope(part, model)
+
+
+@pytest.mark.parametrize("prepare", [lambda m: m, hooked])
+def test_another_thread_may_use_the_model_for_its_own_ends(prepare):
+    x, model, target = ft.ones(1), prepare(layer_of(2.0)), layer_of(0.0)
+
+    def elsewhere():
+        target.load_state_dict(model.state_dict())
+        return float(model(x)), ft.grad(lambda m: m(3 * x).sum())(model).weight.item()
+
+    def loss(m):
+        assert in_thread(elsewhere) == (2, 3)
+        return (m(x) * target(x)).sum()
+
+    assert ft.grad(loss)(model).weight == 2
 
 
 def test_a_model_that_tree_map_made_is_no_gradient_once_it_is_differentiated():

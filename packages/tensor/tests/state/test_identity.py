@@ -16,6 +16,9 @@ class Trainer:
     def __call__(self, layer): return self.keeps(layer)
 keeps = Trainer()"""
 
+OTHER = "lambda x: x is not model[0]"
+METHOD = f"class Net(nn.Sequential): keeps = staticmethod({OTHER})\nmodel = Net(*model)"
+
 # The setup, and a condition that holds for the second layer alone.
 CONDITIONS = [
     ("skip = {model[0].weight}", "layer.weight not in skip"),
@@ -33,6 +36,12 @@ CONDITIONS = [
     ("o = optim.SGD(model[1].parameters())", "layer.weight in set(o.param_groups[0]['params'])"),
     ("k = functools.cache(lambda x: bool(k.cache_info().currsize)); k(model[0])", "k(layer)"),
     (TRAINER, "keeps(layer)"),
+    (f"steps = [lambda x: True] * 99 + [{OTHER}]", "all(f(layer) for f in steps)"),
+    (f"steps = [lambda x: True for _ in range(2000)] + [{OTHER}]", "steps[-1](layer)"),
+    (f"steps = [0] * 20000 + [{OTHER}]", "steps[-1](layer)"),
+    (f"keeps = functools.cache({OTHER})", "keeps.__wrapped__(layer)"),
+    (f"model.keeps = {OTHER}", "m.keeps(layer)"),
+    (METHOD, "m.keeps(layer)"),
 ]  # fmt: skip
 
 
@@ -42,7 +51,7 @@ def script(setup, condition, more=""):
     scope |= {"__name__": "script", "model": model}
     total = f"sum(layer.weight.sum() for layer in m if {condition})"
     exec(f"{setup}\ndef loss(m): return {total}{more}", scope)
-    return model, scope["loss"]
+    return scope["model"], scope["loss"]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ft.jit], ids=["eager", "jit"])

@@ -2,9 +2,11 @@
 
 import ctypes
 import datetime
+import decimal
 import enum
 import functools
 import gzip
+import hashlib
 import io
 import json
 import logging
@@ -22,7 +24,9 @@ import pytest
 import frazil.tensor as ft
 
 MODULES = {m.__name__: m for m in (datetime, enum, gzip, io, json, logging, os, threading, time)}
-MODULES |= {m.__name__: m for m in (ctypes, functools, sqlite3, string, subprocess)}
+MODULES |= {
+    m.__name__: m for m in (ctypes, decimal, functools, hashlib, sqlite3, string, subprocess)
+}
 ONE = ft.ones(())
 
 
@@ -40,6 +44,8 @@ FILES = {
     "numpy": ("np.loadtxt(path).item()", Path.write_text),
     "descriptor": ("int(os.read(d := os.open(path, 0), 1)) + (os.close(d) or 0)", Path.write_text),
     "size": ("os.path.getsize(path)", lambda path, n: path.write_text("." * int(n))),
+    "stat": ("os.stat(path).st_size", lambda path, n: path.write_text("." * int(n))),
+    "Path.stat": ("path.stat().st_size", lambda path, n: path.write_text("." * int(n))),
     "folder": ("len(os.listdir(path.parent))", lambda path, n: path.with_name(n).touch()),
     "checkpoint": ("ft.load(path)['k']", lambda path, n: ft.save({"k": ONE * int(n)}, path)),
 }
@@ -131,6 +137,63 @@ def assert_followed(capsys, setup, read, change, **names):
 @pytest.mark.parametrize(("setup", "read", "change"), CHANGES)
 def test_a_change_is_seen(capsys, setup, read, change):
     assert_followed(capsys, setup, read, change, pointer=pointer)
+
+
+IMAGE = "from PIL import Image; image = Image.new('L', (1, 1))"
+DIGEST = " != hashlib.md5().digest()"
+
+
+@pytest.mark.parametrize(
+    ("setup", "read", "change"),
+    [
+        (IMAGE, "image.getpixel((0, 0))", "image.putpixel((0, 0), 1)"),
+        (IMAGE, "np.asarray(image).item()", "image.paste(1, (0, 0, 1, 1))"),
+        (f"{IMAGE}; pixels = image.load()", "pixels[0, 0]", "pixels[0, 0] = 1"),
+        ("h = hashlib.md5()", f"h.digest(){DIGEST}", "h.update(b'1')"),
+        ("hs = [hashlib.md5()]", f"any(h.digest(){DIGEST} for h in hs)", "hs[0].update(b'1')"),
+        ("h = hashlib.md5(); get = h.digest", f"get(){DIGEST}", "h.update(b'1')"),
+        ("c = decimal.Context(prec=1)", "len(str(c.divide(1, 3))) - 3", "c.prec = 2"),
+        ("from xml.etree.ElementTree import Element; e = Element('a')", "len(e)", "e.append(e)"),
+    ],
+)
+def test_state_that_is_kept_in_c_is_read_at_every_call(setup, read, change):
+    if "PIL" in setup:
+        pytest.importorskip("PIL")
+    scope = jitted(f"return x * ({read})", setup)
+    assert [scope["f"](ONE) for _ in range(2)] == [0, 0]
+    exec(change, scope)
+    assert scope["f"](ONE) == 1
+
+
+def test_a_hash_is_updated_at_every_call_and_named():
+    scope = jitted("seen.update(b'.')", "seen = hashlib.md5()")
+    with pytest.warns(RuntimeWarning, match=r"the state of seen \(a HASH\) keeps changing"):
+        list(map(scope["f"], [ONE] * 18))
+    assert scope["seen"].digest() == hashlib.md5(b"." * 18).digest()
+
+
+@pytest.mark.parametrize("one", ["decimal.Decimal(1)", "one"])
+def test_the_decimal_context_is_followed(capsys, one):
+    with decimal.localcontext(prec=1):
+        read, change = f"len(str({one} / 3)) - 3", "decimal.getcontext().prec = 2"
+        assert_followed(capsys, "one = decimal.Decimal(1)", read, change)
+
+
+def test_the_working_folder_is_followed(capsys, tmp_path, monkeypatch):
+    read, change = "os.getcwd() == str(path)", "patch.chdir(path)"
+    assert_followed(capsys, "", read, change, path=tmp_path.resolve(), patch=monkeypatch)
+
+
+def test_native_objects_without_state_that_is_used_cause_no_new_trace(capsys):
+    setup = """import re, struct, operator, pathlib
+lock, word, pair = threading.Lock(), re.compile('a'), struct.Struct('bb')
+first, day, path = operator.itemgetter(0), datetime.date(2000, 1, 1), pathlib.Path('a')
+config = {'k': 1, 'hash': hashlib.md5()}"""
+    body = """with lock: k = len(word.findall(path.stem)) * first(pair.pack(1, 2))
+return x * k * dict(config)['k'] * day.isoweekday()"""
+    f = jitted(body, setup)["f"]
+    assert [f(ONE) for _ in range(2)] == [6, 6]
+    assert capsys.readouterr().out == "traced\n"
 
 
 def test_a_cache_that_evicts_causes_no_new_trace(capsys):

@@ -49,6 +49,26 @@ LOST = "a write did not reach this tensor"
         "F.relu(x[0], inplace=True)",
         "F.batch_norm(ft.eye(2), x[0], ft.ones(2), training=True)",
         "ft.einsum('ii->i', x)[:] = 0",
+        "ft.real(x)[0] = 0",
+        "ft.imag(x)[0] = 0",
+        "x.conj()[0] = 0",
+        "(+x)[0] = 0",
+        "x.to_device('cpu')[0] = 0",
+        "x[ft.asarray(0)][0] = 0",
+        "ft.broadcast_to(x, (1, 2, 2))[0] = 0",
+        "ft.broadcast_arrays(x, x)[1][0] = 0",
+        "ft.meshgrid(x[0], x[1])[0][0] = 0",
+        "ft.from_dlpack(x)[0] = 0",
+        "F.dropout(x, training=False)[0] = 0",
+        "nn.Dropout1d(0)(x)[0] = 0",
+        "ft.jit(lambda x: x[0])(x)[0] = 0",
+        "ft.jit(lambda: {'row': x.T[0]})()['row'][0] = 0",
+        "ft.jit(lambda x: x[0].copy_(0))(x)",
+        "ft.vmap(lambda row: row)(x)[0] = 0",
+        "ft.vmap(lambda row: row[1:])(x)[0] = 0",
+        "ft.checkpoint(lambda x: x[0])(x)[0] = 0",
+        "ft.vjp(lambda x: x[0], x)[0][0] = 0",
+        "ft.grad(lambda x: (x.sum(), x[0]), has_aux=True)(x)[1][0] = 0",
     ],
 )
 def test_a_write_to_a_copy_that_is_never_read_raises(write, wrap):
@@ -71,6 +91,22 @@ def test_the_source_cannot_be_used_while_a_written_copy_is_unread(use):
         write()
         with pytest.raises(RuntimeError, match=LOST):
             ft.eval(use(x))
+
+
+def test_a_cached_call_returns_views_of_its_own_operands_and_results():
+    @ft.jit
+    def f(x):
+        y = x + 1
+        return x[0], y[0], y
+
+    for _ in range(2):
+        x = ft.zeros((2, 2))
+        first, second, y = f(x)
+        for row, source in ((first, x), (second, y)):
+            row += 1
+            source[1].tolist()
+            with pytest.raises(RuntimeError, match=LOST):
+                source.tolist()
 
 
 def test_a_write_to_a_state_dict_or_a_rate_raises():

@@ -489,6 +489,11 @@ class Session:
         A noted original by which the outputs have a derivative all the same, or None.
         """
 
+    def worker_reached(self, arg: Sequence[Tensor], /) -> bool:
+        """
+        Whether the outputs use what another thread has computed without its derivative.
+        """
+
     def element(self, arg: Tensor, /) -> Tensor:
         """A variable that stands for one element along the first axis."""
 
@@ -504,6 +509,14 @@ def next_birth() -> int:
 
 def is_tracing() -> bool:
     """Whether this thread is inside any transform."""
+
+def is_derivative_elsewhere() -> bool:
+    """Whether another thread is tracing a derivative."""
+
+def pass_on_views(inner: Sequence[Tensor], outer: Sequence[Tensor], handles: Sequence[Tensor], originals: Sequence[Tensor]) -> None:
+    """
+    Makes each of `outer` a view of all that its `inner` is one of, and of the original of any such handle.
+    """
 
 def is_replayed() -> bool:
     """

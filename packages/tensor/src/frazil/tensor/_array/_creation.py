@@ -220,6 +220,12 @@ def operand(value: Any, *others: Any) -> Any:
     return value
 
 
+def as_view(source: Any, value: Tensor) -> Tensor:
+    """`value` as a result that in PyTorch is `source` or a view of it, so that a write is not lost
+    unnoticed. Slices, reshapes and transposes are such results already."""
+    return _native.view_of(source, value, False) if isinstance(source, Tensor) else value
+
+
 def as_shape(op: str, shape: Ints) -> tuple[int, ...]:
     try:
         sizes = as_ints(shape)

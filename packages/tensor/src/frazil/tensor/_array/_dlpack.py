@@ -134,4 +134,4 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     elif copy and not (shared is x and _native.is_tracing()):
         stream = 0  # Our own streams need no telling.
         return _native.from_dlpack(_native.to_dlpack(shared, stream, True, True))
-    return Tensor(shared)
+    return _native.view_of(x, x, False) if shared is x and not copy else Tensor(shared)

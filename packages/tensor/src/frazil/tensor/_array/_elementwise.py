@@ -10,7 +10,7 @@ from .. import _native
 from .._docs import shared_docs
 from .._native import Tensor
 from .._typing import Operand
-from ._creation import asarray, operand
+from ._creation import as_view, asarray, operand
 from ._dtypes import astype, bool_, finfo, float32, iinfo, inexact, result_type, scalar_dtype
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
@@ -49,11 +49,14 @@ def _named(function: _Function, name: str, doc: str) -> _Function:
     return function
 
 
-def _unary(name: str, doc: str, result: str, refused: str = "") -> Callable[[Operand], Tensor]:
+def _unary(
+    name: str, doc: str, result: str, refused: str = "", *, is_view: bool = False
+) -> Callable[[Operand], Tensor]:
     native: Callable[[Tensor], Tensor] = getattr(_native, name)
 
     def function(x: Operand, /) -> Tensor:
-        return native(x if isinstance(x, Tensor) else asarray(x))
+        y = native(x if isinstance(x, Tensor) else asarray(x))
+        return as_view(x, y) if is_view else y
 
     return elementwise_docs(1, result, refused)(_named(function, name, doc))
 
@@ -85,7 +88,7 @@ atanh = _unary("atanh", "The inverse hyperbolic tangent.", FLOAT)
 bitwise_invert = _unary("bitwise_invert", "Flips every bit.", SAME, "floating-point")
 cbrt = _unary("cbrt", "The real cube root.", FLOAT, "complex")
 ceil = _unary("ceil", "The least integer not below x.", SAME, "complex")
-conj = _unary("conj", "The complex conjugate.", SAME)
+conj = _unary("conj", "The complex conjugate.", SAME, is_view=True)
 cos = _unary("cos", "The cosine.", FLOAT)
 cosh = _unary("cosh", "The hyperbolic cosine.", FLOAT)
 digamma = _unary("digamma", "The derivative of `lgamma`.", FLOAT, "complex")
@@ -95,14 +98,14 @@ erfinv = _unary("erfinv", "The inverse error function.", FLOAT, "complex")
 exp = _unary("exp", "The exponential, e to the power x.", FLOAT)
 expm1 = _unary("expm1", "Computes `exp(x) - 1`, accurate near zero.", FLOAT)
 floor = _unary("floor", "The greatest integer not above x.", SAME, "complex")
-imag = _unary("imag", "The imaginary part.", REAL)
+imag = _unary("imag", "The imaginary part.", REAL, is_view=True)
 lgamma = _unary("lgamma", "The logarithm of the gamma function's magnitude.", FLOAT, "complex")
 log = _unary("log", "The natural logarithm.", FLOAT)
 log1p = _unary("log1p", "Computes `log(1 + x)`, accurate near zero.", FLOAT)
 log2 = _unary("log2", "The logarithm to base 2.", FLOAT)
 log10 = _unary("log10", "The logarithm to base 10.", FLOAT)
 negative = _unary("negative", "Computes `-x`.", SAME, "bool")
-real = _unary("real", "The real part.", REAL)
+real = _unary("real", "The real part.", REAL, is_view=True)
 round = _unary("round", "The nearest integer; ties go to the even one.", SAME)
 rsqrt = _unary("rsqrt", "Computes `1 / sqrt(x)`.", FLOAT)
 sigmoid = _unary("sigmoid", "Computes `1 / (1 + exp(-x))`.", FLOAT)
@@ -166,7 +169,7 @@ def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
 @elementwise_docs(1, SAME)
 def positive(x: Operand, /) -> Tensor:
     """Computes `+x`."""
-    return asarray(x, copy=True)
+    return as_view(x, asarray(x, copy=True))
 
 
 @elementwise_docs(1, SAME)

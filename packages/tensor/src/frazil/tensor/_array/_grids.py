@@ -21,6 +21,7 @@ from ._dtypes import (
     int64,
     uint64,
 )
+from ._manipulation import broadcast_to
 
 _triangle_docs = shared_docs("""
     Args:
@@ -206,7 +207,7 @@ def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
         axes[:2] = 1, 0
     shape = [arrays[axis].size for axis in axes]
     return tuple(
-        _native.broadcast_to(
+        broadcast_to(
             _native.reshape(x, [x.size if i == axis else 1 for i in range(len(axes))]), shape
         )
         for x, axis in zip(arrays, axes, strict=True)

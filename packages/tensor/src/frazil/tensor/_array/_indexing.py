@@ -15,7 +15,7 @@ from .. import _native
 from .._arguments import normalize_axis, replaced
 from .._docs import shared_docs
 from .._native import Tensor
-from ._creation import asarray, full, operand
+from ._creation import as_view, asarray, full, operand
 from ._dtypes import NARROW_FLOATS, astype, kind_rank, result_type, widen
 from ._foreign import resolved, resolved_items
 from ._manipulation import broadcast_shapes, flatten, moveaxis, narrow, reshape
@@ -195,7 +195,10 @@ class _Selection:
         if not self.arrays:
             return self._sliced()
         merged, index, shape = self._merged()
-        return _native.reshape(_native.gather(merged, index, self.place), shape)
+        picked = _native.reshape(_native.gather(merged, index, self.place), shape)
+        # PyTorch takes a tensor of one integer for that integer.
+        is_view = not any(index.ndim for index in self.arrays.values())
+        return as_view(self._sliced(), picked) if is_view else picked
 
     def updated(self, op: _Update, value: Tensor) -> Tensor:
         if self.arrays:

@@ -11,7 +11,7 @@ from .._docs import shared_docs
 from .._native import Tensor
 from .._typing import Axes, Ints
 from ._annotations import annotated
-from ._creation import as_shape
+from ._creation import as_shape, as_view
 
 # A tensor takes hundreds of bytes even if it is empty, and an empty one may have any length.
 _MAX_PARTS = 2**24
@@ -228,7 +228,7 @@ def broadcast_to(x: Tensor, /, shape: Ints) -> Tensor:
     Raises:
         ValueError: If the tensor does not broadcast to `shape`.
     """
-    return _native.broadcast_to(x, as_shape("broadcast_to", shape))
+    return as_view(x, _native.broadcast_to(x, as_shape("broadcast_to", shape)))
 
 
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
@@ -244,7 +244,7 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
         ValueError: If the shapes do not broadcast together.
     """
     shape = broadcast_shapes(*(x.shape for x in arrays))
-    return tuple(_native.broadcast_to(x, shape) for x in arrays)
+    return tuple(broadcast_to(x, shape) for x in arrays)
 
 
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:

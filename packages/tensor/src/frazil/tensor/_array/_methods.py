@@ -242,7 +242,7 @@ def _to_device(self: Tensor, device: Device | str, /, *, stream: Any = None) -> 
         raise ValueError(
             f"to_device: copies run on the current stream, so stream must be None, got {stream!r}"
         )
-    return _native.to_device(self, as_device(device))
+    return _to(self, as_device(device))
 
 
 def _to(
@@ -272,7 +272,7 @@ def _conj(self: Tensor) -> Tensor:
     Returns:
         A tensor of the same shape and dtype.
     """
-    return _native.conj(self)
+    return _elementwise.conj(self)
 
 
 def _reshape(self: Tensor, *shape: Any) -> Tensor:
@@ -404,12 +404,12 @@ class TensorMethods:
     @property
     def real(self: Any) -> Tensor:
         """The real part."""
-        return _native.view_of(self, _native.real(self), False)
+        return _elementwise.real(self)
 
     @property
     def imag(self: Any) -> Tensor:
         """The imaginary part, which is zero unless the dtype is complex."""
-        return _native.view_of(self, _native.imag(self), False)
+        return _elementwise.imag(self)
 
     @property
     def nbytes(self: Any) -> int:

@@ -47,10 +47,10 @@ _ENTROPY_CODE = frozenset(id(function.__code__) for function in _ENTROPY)
 _IMPORT = _dlpack.from_dlpack.__code__
 # These raise no audit event. True for those that ask more of a path than whether it exists.
 _PATH_QUERIES = {
-    id(function.__code__): function.__name__.startswith("get")
+    id(function.__code__): function.__name__.startswith(("get", "stat"))
     for function in (
-        *(Path.exists, Path.is_file, Path.is_dir),
-        *(os.path.exists, os.path.isfile, os.path.isdir, os.path.getsize, os.path.getmtime),
+        *(Path.exists, Path.is_file, Path.is_dir, os.path.exists, os.path.isfile, os.path.isdir),
+        *(Path.stat, os.path.getsize, os.path.getmtime, os.path.getctime),
     )
 }
 
@@ -190,6 +190,8 @@ class _Tracer:
             for watch in self._active:
                 watch.note_volatile(_UNREPEATABLE[id(code)])
             return None
+        if frame.f_back and id(frame.f_back.f_code) in _PATH_QUERIES:
+            return None  # As Path.exists calls Path.stat.
         if code is _IMPORT or id(code) in _PATH_QUERIES:
             first = frame.f_locals[code.co_varnames[0]]
             for watch in self._active:

@@ -9,16 +9,26 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .._native import Tensor
 from ._bytecode import GETS, analyse, steps_and_heights
-from ._objects import CONTAINERS, DICTS, attributes_of, is_library, items_of, kind_of, own_dict
+from ._objects import (
+    CONTAINERS,
+    DICTS,
+    attributes_of,
+    is_library,
+    items_of,
+    kind_of,
+    own_dict,
+    referents,
+)
 
-# A search takes this many objects, the nearest first, and this many items of each container.
-_MAX_OBJECTS, _MAX_ITEMS = 256, 32
+# A search that meets more objects, or a longer container, assumes that it would have found a test.
+_MAX_OBJECTS, _MAX_ITEMS = 2**10, 2**14
+# The methods that run without being named.
+_CALLED = frozenset({"__call__", "__contains__", "__getitem__", "__iter__", "forward"})
 
 # By the address of each stand-in that is in use, in any thread.
 _originals: dict[int, Any] = {}
@@ -89,37 +99,43 @@ def _namespaces(value: Any) -> list[Mapping[str, Any]]:
     return [vars(base) for base in value.__mro__ if not is_library(base.__module__)]
 
 
-def _is_users(function: FunctionType, packages: set[str]) -> bool:
-    """Of installed packages only `packages` count, to which that of the first function is added."""
+def _is_users(function: FunctionType, packages: set[str], of_layers: set[str]) -> bool:
+    """Of installed packages only these count. That of the first function is added to `packages`."""
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     if is_library(package):
         return False
     if not packages:
         packages.add(package)
-    return package in packages or "-packages" not in function.__code__.co_filename
+    return package in packages | of_layers or "-packages" not in function.__code__.co_filename
 
 
-def tests_identity(root: Any) -> bool:
-    """Whether `is` or `id` is used by a user's code that the root leads to, by the names in it."""
-    pending, seen, packages = deque([root]), set[int](), set[str]()
-    names, namespaces = {"__call__", "forward"}, list[Mapping[str, Any]]()
-    while pending and len(seen) < _MAX_OBJECTS:
+def may_test_identity(function: Any, *parts: Any) -> bool:
+    """False only if no user's code that these lead to, by the names in it, has `is` or `id`."""
+    pending, seen = deque((function, *parts)), set[int]()
+    of_layers = {str(x.__module__).partition(".")[0] for x in parts if isinstance(x, type)}
+    packages = set[str]()
+    names, namespaces = set(_CALLED), list[Mapping[str, Any]]()
+    while pending:
         value = pending.popleft()
         if id(value) not in seen:
             seen.add(id(value))
             cls, kind = type(value), kind_of(type(value))
+            base: Any = kind
+            if len(seen) > _MAX_OBJECTS or (
+                kind in CONTAINERS and base.__len__(value) > _MAX_ITEMS
+            ):
+                return True
             if issubclass(cls, type | ModuleType):
                 namespaces += _namespaces(value)
-            elif cls in (staticmethod, classmethod, property):
-                pending += gc.get_referents(value)
             elif kind in CONTAINERS:
-                base: Any = kind
                 items = base.values(value) if kind in DICTS else base.__iter__(value)
-                pending += filter(gc.is_tracked, islice(items, _MAX_ITEMS))
+                pending += filter(gc.is_tracked, items)
             elif kind and kind is not Tensor:
                 pending += filter(gc.is_tracked, (cls, *items_of(value, kind)))
                 namespaces += filter(None, [attributes_of(value)])
-            if cls is FunctionType and _is_users(value, packages):
+            elif not kind and (callable(value) or hasattr(cls, "__get__")):
+                pending += filter(gc.is_tracked, referents(value))
+            if cls is FunctionType and _is_users(value, packages, of_layers):
                 if _may_test_a_model(value):
                     return True
                 code = analyse(value.__code__)

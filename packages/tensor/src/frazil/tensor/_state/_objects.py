@@ -9,19 +9,21 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache, partial
 from itertools import chain
-from queue import Queue
 from types import (
     BuiltinFunctionType,
     CellType,
+    FrameType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
+    ModuleType,
     SimpleNamespace,
+    TracebackType,
 )
 from typing import Any, Literal, TypeVar
 
@@ -48,6 +50,11 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__)
 _HOLDERS = frozenset(
     {"argparse", "collections", "configparser", "contextlib", "functools", "os", "types", "weakref"}
 )
+# The objects of these packages lead to all of a program, or to nothing of a user's.
+_CLOSED = frozenset(
+    {"asyncio", "logging", "multiprocessing", "threading", "_thread", "_io", "typing"}
+)
+_CLOSED |= _LIBRARIES - {"numpy"}
 _MIXINS = frozenset({"abc", "collections.abc", "typing"})
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
@@ -220,27 +227,47 @@ def class_members(cls: type) -> dict[str, Any]:
     return {name: x for name, x in members if not hasattr(type(x), "__get__")}
 
 
+def referents(value: Any) -> list[Any]:
+    """What an object that has no kind holds, as the function in an `np.vectorize`."""
+    cls = type(value)
+    is_closed = str(cls.__module__).partition(".")[0] in _CLOSED
+    if is_closed or issubclass(cls, (Opaque, FrameType, TracebackType)):
+        return []
+    return [x for x in gc.get_referents(value) if not issubclass(type(x), type | ModuleType)]
+
+
+def _module_data(module: ModuleType) -> Iterable[Any]:
+    """The functions, classes and imports of an imported module would lead to all of a program."""
+    scope = vars(module)
+    name = scope.get("__name__")
+    if sys.modules.get(str(name)) is not module:
+        return [x for key, x in scope.items() if key != "__builtins__"]
+    data = () if is_library(name) else (x for key, x in scope.items() if key[:2] != "__")
+    return [x for x in data if kind_of(type(x)) not in (None, FunctionType)]
+
+
 def _glimpsed(value: Any, with_globals: bool) -> Iterable[Any]:
     """What an object refers to, though `make` could not put anything else in its place."""
-    if isinstance(value, np.ndarray):
+    if issubclass(type(value), np.ndarray):
         return value.flat if value.dtype == object else ()
     if type(value) is FunctionType:
         is_users = with_globals and not is_library(value.__globals__.get("__name__"))
         names = analyse(value.__code__).all_globals if is_users else ()
         named = map(value.__globals__.get, names)
         return [x for x in named if getattr(type(x), "_is_state", False) is True]
-    if type(value) is weakref.ref:
-        return [value()] if with_globals else ()
     cls = type(value)
-    if issubclass(cls, Iterator | MappingView | CACHED_FUNCTION):
-        return gc.get_referents(value)
+    if cls is weakref.ref:
+        return [value()] if with_globals else ()
+    if issubclass(cls, ModuleType):
+        return _module_data(value)
     if issubclass(cls, type):
         return class_members(value).values()
-    if issubclass(cls, Queue | threading.local):
+    if issubclass(cls, threading.local):
         return vars(value).values()
     if issubclass(cls, defaultdict):
         return [value.default_factory]
-    return [cls] if is_python_class(cls) else ()
+    hidden = [] if kind_of(cls) else referents(value)
+    return [cls, *hidden] if is_python_class(cls) else hidden
 
 
 def find(
@@ -253,7 +280,7 @@ def find(
 ) -> Iterator[Any]:
     """The instances of `classes` that `root` is or holds, not counting those inside another.
 
-    Beyond the parts of objects it can look into iterators, queues, arrays, classes and caches, and
+    Beyond the parts of objects it can look into arrays, classes, Python's modules and all else, and
     beyond those at weak references, and the modules and parameters that functions name as globals.
     """
     pending, seen = [root], {} if seen is None else seen

@@ -18,6 +18,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import cache, partial
+from itertools import chain
 from mmap import mmap
 from operator import methodcaller
 from types import (
@@ -37,6 +38,7 @@ import numpy as np
 from .._native import Tensor
 from ._bytecode import LENGTH, WHOLE, Line, Use
 from ._caches import Unchanged, held_by_cache
+from ._native_state import asks_the_system, native_members, setting_reader
 from ._objects import (
     ATOMS,
     CACHED_FUNCTION,
@@ -136,10 +138,19 @@ class Reach:
         self._cell_names: set[str] = set()
         self._imports: set[str] = set()  # Modules that a line imports, until they are there.
         self._pending: list[tuple[Node, Use]] = []
+        # Objects whose state is in C: those that the code names, and those that it only passes on.
+        self._native: list[Node] = []
+        self._passed_native: list[Node] = []
 
     def _on_node(self, node: Node) -> None:
         """Is told of each class and instance that is met."""
         raise NotImplementedError
+
+    def unchecked_state(self) -> str | None:
+        """The name of something with state in C that the function has used, if there is one."""
+        passed = (n for n in self._passed_native if native_members(type(n.value)) & self._words)
+        node = next(chain(self._native, passed), None)
+        return node and f"the state of {node.label} (a {type(node.value).__name__})"
 
     # Adding to the graph. Nothing is followed until `_work` is called.
 
@@ -212,6 +223,9 @@ class Reach:
             self._meet_class(node)
         elif node.kind in (None, MappingProxyType):
             self._meet_opaque(node)
+        if self.is_jit and not node.kind and (read := setting_reader(value)):
+            self.roots[id(value)] = node
+            self._edge(node, ("call", read), read(value), label)
         if node.kind and cls is not node.kind:
             if id(cls) not in self.roots:
                 self._root(cls, cls.__name__)
@@ -252,9 +266,13 @@ class Reach:
                 self._follow(self._root(value.__repr__.__self__, node.label))
             return
         self.sources.meet(value, node.label)
+        if asks_the_system(value):
+            self._native.append(node)
         if isinstance(value, BuiltinMethodType | MethodWrapperType):
             if not isinstance(value.__self__, ModuleType | type | None):
-                self._follow(self._attribute(node, "__self__"))
+                self._follow(owner := self._attribute(node, "__self__"))
+                if native_members(type(owner.value)):
+                    self._pending.append((owner, ("attribute", value.__name__)))
                 self.sources.note_name(value.__self__, node.label)
         elif isinstance(value, MappingProxyType | MappingView):
             held = gc.get_referents(value)
@@ -427,8 +445,13 @@ class Reach:
         if how == "attribute" and not name.startswith("__") and _is_stored(value, name):
             node.is_settable = True
             self._follow(self._attribute(node, name), name)
-        elif own_dict(value) and not (package_of(value) in _PLUMBING or hasattr(value, "write")):
-            self._follow(self._own_dict(node))
+        elif not hasattr(value, "write"):
+            if own_dict(value) and package_of(value) not in _PLUMBING:
+                self._follow(self._own_dict(node))
+            if members := native_members(type(value)):
+                is_named = any(node in nodes for nodes in self._named.values())
+                is_used = use != WHOLE or is_named or "__getitem__" in members
+                (self._native if is_used else self._passed_native).append(node)
 
     def _read_items(self, node: Node, use: Use) -> None:
         if not node.is_whole and not ATOMS.issuperset(map(type, node.items)):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .. import _native
 from .._native import Tensor
 from . import _hooks
-from ._identity import standing_in, tests_identity
+from ._identity import may_test_identity, standing_in
 from ._objects import (
     Attachments,
     attributes_of,
@@ -124,8 +124,9 @@ class StandIns(Describer):
         holders = {id(x) for x in self.opened if not is_stateful(x)} | set(map(id, self._shared))
         is_hooked = any(type(x) is Attachments for x in self._shared)
         layers = dict.fromkeys(map(type, filter(is_stateful, self.opened)))
-        roots = (function, *(cls for cls in layers if not is_library(cls.__module__)))
-        is_told = bool(layers or self._loose) and any(map(tests_identity, roots))
+        classes = (cls for cls in layers if not is_library(cls.__module__))
+        stored = (x for x in (*self._shared, *self.opened) if callable(x) and not is_stateful(x))
+        is_told = bool(layers or self._loose) and may_test_identity(function, *classes, *stored)
         if is_told:
             self.unreplaced.update(id(x) for _, x in self._loose)
         self._is_copied = not (is_hooked or is_told) and (

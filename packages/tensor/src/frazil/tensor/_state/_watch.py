@@ -109,6 +109,8 @@ class Watch(Reach):
 
     def _check(self, op: str) -> None:
         self.sources.check(op, self.is_jit, (code for code, _ in self._users_code.values()))
+        if self.is_jit and (state := self.unchecked_state()):
+            self.note_volatile(state)
         for file in self._files.values():
             if file.is_told_by_stamp():
                 self.depend_on(file, "stamp", f"the file {file.path}")

@@ -160,8 +160,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             return value, variables, [leaves[i] for i, _, _ in mapped], list(copy.changes())
 
         value, variables, handles, changes = _native.in_session(trace)
-        results, outputs = tree_flatten(value)
-        tensors = [Tensor(y) for y in results if isinstance(y, Tensor)]
+        inner, outputs = tree_flatten(value)
+        tensors = [Tensor(y) for y in inner if isinstance(y, Tensor)]
         unread = [handle._has_unread_write for handle in handles]
         stored = [Tensors(change.new, is_stateful) for change in changes]
         tensors += handles + [x for new in stored for x in new.values]
@@ -169,8 +169,11 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         result_axes = broadcast_prefix("vmap: out_axes and the result", out_axes, value)
         results = [
             _result(y, next(found) if isinstance(y, Tensor) else None, axis, size, batches[0])
-            for y, axis in zip(results, result_axes, strict=True)
+            for y, axis in zip(inner, result_axes, strict=True)
         ]
+        for y, result in zip(inner, results, strict=True):
+            if isinstance(y, Tensor):
+                _native.pass_on_views([y], [result], handles, [x for _, x, _ in mapped])
         for i, (_, x, axis) in enumerate(mapped):
             batch = next(found)
             if not _native.same_value(handles[i], variables[i]):

@@ -55,10 +55,18 @@ def checkpoint(fun: Callable[_P, _R]) -> Callable[_P, _R]:
         found = _native.checkpoint(state + results.values, since)
         for handle, new in zip(state, found, strict=False):
             handle._assign(new)
+        _native.pass_on_views(results.values, found[len(state) :], [], [])
         result: _R = results.replaced(found[len(state) :])
         return result
 
     return transformed
+
+
+def _is_for_another_thread(arguments: Any) -> bool:
+    """Whether this thread works on values that another is differentiating."""
+    return _native.is_derivative_elsewhere() and any(
+        map(_native.carries_derivative, Tensors(arguments).values)
+    )
 
 
 _in_forward: ContextVar[tuple["custom_vjp", ...]] = ContextVar("in_forward", default=())
@@ -118,7 +126,7 @@ class custom_vjp:
         """
         if self._rules is None:
             raise TypeError(f"{self._op}: it has no rule yet; call .defvjp(fwd, bwd) first")
-        if not _native.is_tracing():
+        if not (_native.is_tracing() or _is_for_another_thread((args, kwargs))):
             return self._fun(*args, **kwargs)
         bound = inspect.signature(self._fun).bind(*args, **kwargs)
         bound.apply_defaults()
@@ -225,4 +233,5 @@ class custom_vjp:
             return matching(op, "a cotangent from bwd", flat, likes)
 
         found = _native.custom_vjp(variables, results, residuals.take(), rule, since)
+        _native.pass_on_views(results, found, handles, primals)
         return tree_unflatten(outputs, found)

@@ -11,7 +11,7 @@ from .._docs import shared_docs
 from .._native import Session, Tensor
 from .._state import Parameter
 from .._state._hooks import only_tensors
-from .._state._stand_ins import StandIns, handle_like, write_back
+from .._state._stand_ins import StandIns, handle_like, is_stateful, write_back
 from .._state._tree import TreeDef, child_sizes, flatten_up_to, tree_flatten, tree_unflatten
 from .._state._variables import constants
 from ._leaves import Tensors, as_tensor, describe, matching
@@ -108,8 +108,16 @@ class Call:
                 "not through its argument, so the derivative might lack a part. Use the argument "
                 "in place of the outer model, or stop_gradient if a constant is meant"
             )
+        if session.worker_reached(self.results):
+            raise TypeError(
+                f"{op}: the function uses what another thread computed from the parameters, so "
+                "the derivative would lack that part. Compute it in the function's own thread, or "
+                "call stop_gradient there if a constant is meant"
+            )
         for primal, handle, variable in pairs.values():
             write_back(primal, handle, variable)
+        returned = self.results + (Tensors(self.aux, is_stateful).values if has_aux else [])
+        _native.pass_on_views(returned, returned, handles, self.primals)
         self._changed = given.original() if given.may_have_changed else None
 
     def like_inputs(self, derivatives: Sequence[Tensor]) -> Any:

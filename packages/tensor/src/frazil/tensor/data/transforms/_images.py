@@ -156,6 +156,8 @@ def resized(image: Any, size: tuple[int, ...], mode: InterpolationMode, antialia
         return result
     if is_pillow(image):
         return _with_pillow(image, lambda im: im.resize(size[::-1], _resampling(mode)))
+    if image.shape[-2:] == tuple(size):
+        return image[...]
     planes = image.reshape(1, math.prod(image.shape[:-2]), *image.shape[-2:])
     if mode.value.startswith("nearest"):
         y = F.interpolate(planes, size, mode=mode.value)

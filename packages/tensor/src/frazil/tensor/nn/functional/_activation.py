@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec
 from ... import _native, random
 from ..._arguments import normalize_axis, one_of
 from ..._array import _elementwise as E
+from ..._array._creation import as_view
 from ..._array._dtypes import inexact, widen
 from ..._array._manipulation import split
 from ..._docs import shared_docs
@@ -336,7 +337,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, shared: int) -> Tenso
     if shared and x.ndim - shared not in (1, 2):
         raise ValueError(f"{op}: needs {shared + 1} or {shared + 2} axes, got shape {x.shape}")
     if not training or p == 0:
-        return Tensor(x)
+        return as_view(x, x)
     keep = random.bernoulli(1 - p, x.shape[: x.ndim - shared] + (1,) * shared, device=x.device)
     return E.where(keep, (widen(x) * (1 / (1 - p) if p < 1 else 0.0)).astype(inexact(x).dtype), 0)
 
