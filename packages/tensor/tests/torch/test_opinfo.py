@@ -24,7 +24,12 @@ import frazil.tensor as ft
 torch = pytest.importorskip("torch")
 
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten  # noqa: E402
+from torch.utils._pytree import (  # noqa: E402
+    tree_flatten,
+    tree_leaves,
+    tree_map_only,
+    tree_unflatten,
+)
 
 from frazil.tensor._torch._convert.variants import functional_variant  # noqa: E402
 from frazil.tensor._torch._decompositions import decompositions  # noqa: E402
