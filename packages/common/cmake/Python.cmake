@@ -52,7 +52,14 @@ function(frazil_add_module package)
     target_compile_definitions(${target} PRIVATE NB_DOMAIN=frazil_${package})
   endif()
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native)
-  install(TARGETS ${target} DESTINATION frazil/${package} COMPONENT python)
+  if(FRAZIL_OUTSIDE_NAMESPACE)
+    install(TARGETS ${target} DESTINATION ${package} COMPONENT python)
+    # The loader, which our own packages link to from their sources.
+    install(DIRECTORY "${FRAZIL_COMMON_DIR}/python/" DESTINATION ${package}/_common COMPONENT python
+      PATTERN __pycache__ EXCLUDE)
+  else()
+    install(TARGETS ${target} DESTINATION frazil/${package} COMPONENT python)
+  endif()
   frazil_bundle_licences(nanobind)
   frazil_bundle_notice(robin-map "${NB_DIR}/ext/robin_map/include/tsl/robin_map.h")
 
