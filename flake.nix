@@ -3,87 +3,65 @@
 
   inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-unstable";
 
+  # NCCL, JAX and PyTorch for CUDA, which would take hours to build.
+  nixConfig = {
+    extra-substituters = [ "https://cache.nixos-cuda.org" ];
+    extra-trusted-public-keys = [ "cache.nixos-cuda.org:74DUi4Ye579gUqzH4ziL9IyiJBlDpMRn9MBN8oNan9M=" ];
+  };
+
   outputs =
     { self, nixpkgs }:
     let
-      perSystem =
-        f:
-        nixpkgs.lib.genAttrs [ "aarch64-linux" "x86_64-linux" ] (
-          system:
-          let
-            instance =
-              config:
-              import nixpkgs {
-                inherit config system;
-                overlays = [ self.overlays.default ];
-              };
-          in
-          f {
-            inherit system;
-            cpu = instance { };
-            # A consumer's allowUnfree does not reach a flake, so CUDA has an instance of its own.
-            cuda = instance {
-              allowUnfree = true;
-              cudaSupport = true;
-            };
-          }
-        );
+      perSystem = nixpkgs.lib.genAttrs [
+        "aarch64-linux"
+        "x86_64-linux"
+      ];
+      outputs = perSystem (system: import ./nix/outputs.nix { inherit nixpkgs system; });
+
+      # A flake's outputs for the package.nix of an extension.
+      mkExtensionFlake =
+        file:
+        let
+          packages = perSystem (system: {
+            default = self.legacyPackages.${system}.python3Packages.callPackage file { };
+            cuda = self.legacyPackages.${system}.pkgsCuda.python3Packages.callPackage file { };
+          });
+        in
+        {
+          inherit packages;
+          checks = perSystem (system: packages.${system}.default.checks);
+          devShells = perSystem (system: builtins.mapAttrs (_: package: package.shell) packages.${system});
+        };
     in
     {
+      lib = { inherit mkExtensionFlake; };
       overlays.default = import ./nix/overlay.nix;
 
-      templates.default = {
-        path = ./nix/template;
-        description = "A Python with frazil's packages, for the CPU or for CUDA";
-        welcomeText = "Set `inputs.frazil.url` in `flake.nix`, then `nix run` or `nix run .#cuda`.";
+      templates = {
+        default = {
+          path = ./nix/templates/default;
+          description = "A Python with frazil's packages, for the CPU or for CUDA";
+          welcomeText = "Set `inputs.frazil.url` in `flake.nix`, then `nix run` or `nix run .#cuda`.";
+        };
+        extension = {
+          path = ./nix/templates/extension;
+          description = "A C++ and CUDA kernel for JAX, PyTorch and frazil.tensor";
+          welcomeText = "Set `inputs.frazil.url` in `flake.nix`, then `nix flake check` or `nix develop`.";
+        };
       };
 
-      packages = perSystem (
-        {
-          cpu,
-          cuda,
-          system,
-        }:
-        {
-          default = cpu.frazil;
-          cuda = cuda.frazil;
-          inherit (cpu.python3Packages)
-            frazil-chacha
-            frazil-fft
-            frazil-tensor
-            frazil-toolkit
-            ;
-          frazil-chacha-cuda = cuda.python3Packages.frazil-chacha;
-          frazil-fft-cuda = cuda.python3Packages.frazil-fft;
-          frazil-tensor-cuda = cuda.python3Packages.frazil-tensor;
-        }
-        # nixpkgs' ROCm compiler refuses to evaluate for any other platform.
-        // nixpkgs.lib.optionalAttrs (system == "x86_64-linux") {
-          frazil-chacha-rocm = cpu.python3Packages.frazil-chacha.override { rocmSupport = true; };
-        }
-      );
-
-      devShells = perSystem (
-        { cpu, cuda, ... }:
-        {
-          default = cpu.callPackage ./nix/shell.nix { };
-          cuda = cuda.callPackage ./nix/shell.nix { };
-        }
-      );
+      legacyPackages = perSystem (system: outputs.${system}.legacyPackages);
+      packages = perSystem (system: outputs.${system}.packages);
+      devShells = perSystem (system: outputs.${system}.devShells);
 
       checks = perSystem (
-        { cpu, system, ... }:
+        system:
         import ./nix/checks.nix {
-          pkgs = cpu;
-          source = self;
-          consumer =
-            ((import ./nix/template/flake.nix).outputs {
-              inherit nixpkgs;
-              frazil = self;
-            }).packages.${system};
+          inherit nixpkgs system;
+          frazil = self;
         }
       );
 
-      formatter = perSystem ({ cpu, ... }: cpu.nixfmt-tree);
+      formatter = perSystem (system: self.legacyPackages.${system}.nixfmt-tree);
     };
 }

@@ -1,7 +1,7 @@
 final: prev: {
   pythonPackagesExtensions = prev.pythonPackagesExtensions ++ [
     (python: _: {
-      buildFrazilExtension = python.callPackage ./extension.nix { };
+      buildFrazilExtension = python.callPackage ./extension { };
       frazil-chacha = python.callPackage ../packages/chacha/package.nix { };
       frazil-fft = python.callPackage ../packages/fft/package.nix { };
       frazil-tensor = python.callPackage ../packages/tensor/package.nix { };

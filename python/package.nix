@@ -1,16 +1,18 @@
 {
   buildPythonPackage,
+  callPackage,
   lib,
   matplotlib,
+  pkgs,
   pytestCheckHook,
   scikit-build-core,
   tqdm,
-  writableTmpDirAsHomeHook,
 }:
 let
-  source = import ../nix/source.nix lib ./.;
+  source = (import ../nix/source.nix lib ./.).attrs;
 in
 buildPythonPackage (
+  finalAttrs:
   source
   // {
     __structuredAttrs = true;
@@ -23,11 +25,20 @@ buildPythonPackage (
       tqdm
     ];
 
-    nativeCheckInputs = [
-      pytestCheckHook
-      writableTmpDirAsHomeHook
-    ];
+    doCheck = true;
+    nativeCheckInputs = [ pytestCheckHook ];
+    enabledTestPaths = [ "tests/test_manifest.py" ];
     pythonImportsCheck = [ "frazil.toolkit" ];
+
+    passthru = {
+      inherit
+        (callPackage ../nix/extension/checks.nix {
+          package = finalAttrs.finalPackage;
+          inputs = [ pkgs.pkg-config ];
+        })
+        checks
+        ;
+    };
 
     meta = source.meta // {
       mainProgram = "frazil";

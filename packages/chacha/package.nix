@@ -2,14 +2,22 @@
   buildFrazilExtension,
   config,
   cryptography,
+  cudaPackages,
+  flax,
   jax,
   jaxlib,
   lib,
   numpy,
+  numpyro,
+  optax,
+  orbax-checkpoint,
   pycryptodome,
   rocmPackages,
+  scikit-learn,
   scipy,
+  torch,
 
+  cudaCapabilities ? config.cudaCapabilities or [ ],
   cudaSupport ? config.cudaSupport,
   rocmSupport ? config.rocmSupport,
   rocmGpuTargets ? rocmPackages.clr.localGpuTargets or rocmPackages.clr.gpuTargets,
@@ -18,7 +26,9 @@
 }:
 buildFrazilExtension {
   folder = ./.;
-  inherit cudaSupport withSamples withTests;
+  ${if rocmSupport then "variant" else null} = "rocm";
+  inherit cudaCapabilities cudaPackages cudaSupport;
+  inherit withSamples withTests;
 
   build-system = [ jaxlib ]; # XLA's FFI headers
   dependencies = [
@@ -26,6 +36,10 @@ buildFrazilExtension {
     numpy
   ]
   ++ lib.optionals cudaSupport jax.optional-dependencies.cuda;
+  optional-dependencies = {
+    optax = [ optax ];
+    torch = [ torch ];
+  };
 
   buildInputs = lib.optionals rocmSupport [ rocmPackages.clr ];
   cmakeFlags = lib.optionals rocmSupport [
@@ -35,12 +49,21 @@ buildFrazilExtension {
     (lib.cmakeFeature "CMAKE_HIP_COMPILER_ROCM_ROOT" "${rocmPackages.clr}")
     (lib.cmakeFeature "CMAKE_HIP_ARCHITECTURES" (lib.concatStringsSep ";" rocmGpuTargets))
   ];
-  broken = cudaSupport && rocmSupport; # A build serves one kind of GPU.
+  meta.broken = cudaSupport && rocmSupport; # A build serves one kind of GPU.
 
+  enabledTestPaths = [ "tests/test_native.py" ];
   # The tests' oracles.
-  nativeCheckInputs = [
+  suiteInputs = [
     cryptography
     pycryptodome
     scipy
+  ];
+  peerInputs = [
+    flax
+    numpyro
+    optax
+    orbax-checkpoint
+    scikit-learn
+    torch
   ];
 }

@@ -1,6 +1,7 @@
 {
   buildFrazilExtension,
   config,
+  cudaPackages,
   jax,
   jaxlib,
   lib,
@@ -9,6 +10,7 @@
   numpy,
   scipy,
 
+  cudaCapabilities ? config.cudaCapabilities or [ ],
   cudaSupport ? config.cudaSupport,
   # nixpkgs has no cuDecomp. This takes a build of 0.7 that was made with `mpi`.
   cudecomp ? null,
@@ -21,6 +23,7 @@ in
 assert lib.assertMsg (withCudecomp -> cudaSupport) "frazil-fft: cudecomp needs cudaSupport = true";
 buildFrazilExtension {
   folder = ./.;
+  inherit cudaCapabilities cudaPackages;
   inherit cudaSupport withSamples withTests;
 
   cudaComponents = [
@@ -44,7 +47,8 @@ buildFrazilExtension {
     (lib.cmakeFeature "MPI_CXX_COMPILER" "${lib.getDev mpi}/bin/mpicxx")
   ];
 
-  nativeCheckInputs = [
+  enabledTestPaths = [ "tests/test_native.py" ];
+  suiteInputs = [
     matplotlib # The samples draw.
     scipy # The tests' oracle.
   ];

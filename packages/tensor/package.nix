@@ -1,22 +1,37 @@
 {
   buildFrazilExtension,
+  callPackage,
   config,
+  cudaPackages,
+  jax,
   lib,
+  mpi,
   mpi4py,
+  mpiCheckPhaseHook,
+  mpmath,
   numpy,
   onnx,
-  openblas,
+  onnxruntime,
+  peft,
+  pillow,
+  pkgs,
   safetensors,
   scikit-learn,
   scipy,
+  timm,
+  torch,
+  torchvision,
+  transformers,
 
+  cudaCapabilities ? config.cudaCapabilities or [ ],
   cudaSupport ? config.cudaSupport,
   withSamples ? true,
   withTests ? true,
 }:
 buildFrazilExtension {
   folder = ./.;
-  inherit cudaSupport withSamples withTests;
+  inherit cudaCapabilities cudaPackages cudaSupport;
+  inherit withSamples withTests;
 
   cudaComponents = [
     "cublas"
@@ -29,26 +44,36 @@ buildFrazilExtension {
     "nvrtc"
   ];
 
-  # By default its integers are 64 bits wide on x86_64, and it uses OpenMP, which hangs in a forked
-  # child. The threads are frazil's own.
-  buildInputs = [
-    (openblas.override {
-      blas64 = false;
-      singleThreaded = true;
-    })
-  ];
+  buildInputs = [ (callPackage ../../nix/openblas.nix { }) ];
   cmakeFlags = [ (lib.cmakeFeature "FRAZIL_BLAS" "system") ];
   dependencies = [ numpy ];
   optional-dependencies = {
+    images = [ pillow ];
     mpi = [ mpi4py ];
     onnx = [ onnx ];
+    torch = [ torch ]; # For from_torch, torch.compile's back end, and jobs that torchrun starts.
   };
 
-  # Tests against absent peers skip. safetensors is built against PyTorch, which with cudaSupport
-  # takes hours.
-  nativeCheckInputs = [
+  enabledTestPaths = [ "tests/cpu/test_cpu_products.py" ];
+  suiteInputs = [
+    onnx
+    pillow
     scikit-learn
     scipy
-  ]
-  ++ lib.optionals (!config.cudaSupport) [ safetensors ];
+  ];
+  peerInputs = [
+    jax
+    mpi
+    mpi4py
+    mpiCheckPhaseHook # Lets mpirun start in the sandbox.
+    mpmath
+    onnxruntime
+    peft
+    pkgs.graphviz # The program, not Python's package.
+    safetensors
+    timm
+    torch
+    torchvision
+    transformers
+  ];
 }

@@ -22,7 +22,7 @@ let
     build = package.overrideAttrs (
       previous:
       cpu.lib.genAttrs [ "buildInputs" "nativeBuildInputs" ] (
-        kind: builtins.filter (other: other.name or "" != "host-${input}") previous.${kind}
+        kind: builtins.filter (other: builtins.match "(host-)?${input}" other.name or "" == null) previous.${kind}
       )
     );
   };
@@ -44,22 +44,51 @@ let
       ) previous.nativeBuildInputs;
     });
   };
+  # The package, given arguments that it must refuse before anything is built.
+  given = package: arguments: expected: {
+    inherit expected;
+    build = package.override arguments;
+  };
+  inherit (cpu.python3Packages) jax;
+
   forbidden = "is not allowed to refer to the following paths";
 in
 {
   cpu = {
+    bad-capability = given chachaCuda { cudaCapabilities = [ "sm_90" ]; } "give a list such as";
+    jax-with-cuda-13 = given chachaCuda {
+      jax = jax // {
+        optional-dependencies.cuda = [ (jax // { pname = "jax-cuda12-plugin"; }) ];
+      };
+    } "JAX cannot use CUDA 13";
+    old-cuda = given chachaCuda {
+      cudaPackages = cuda.cudaPackages // {
+        cudaAtLeast = cpu.lib.versionAtLeast "12.8";
+        cudaMajorMinorVersion = "12.8";
+        cudaMajorVersion = "12";
+      };
+    } "CUDA 12.8 is not supported";
+    old-jax = given frazil-chacha {
+      jax = jax // {
+        version = "0.8.0";
+      };
+    } "too old: it has jax 0.8.0";
+    old-nixpkgs = given chachaCuda {
+      cudaPackages = removeAttrs cuda.cudaPackages [ "cccl" ];
+    } "too old for CUDA builds";
+
     without-catch2 = without frazil-chacha "catch2_3" "provided by \"Catch2\"";
     without-jaxlib = without (frazil-chacha.overrideAttrs (_: {
       propagatedBuildInputs = [ cpu.python3 ];
     })) "python-jaxlib" "no attribute 'submodule_search_locations'";
     without-nanobind = without frazil-chacha "python-nanobind" "No module named 'nanobind'";
-    without-openblas = without frazil-tensor "openblas" "Could not find .*OPENBLAS";
+    without-openblas = without frazil-tensor "frazil-openblas-.*" "Could not find .*OPENBLAS";
 
     compiler-in-closure = spoiled frazil-chacha ''command -v c++ >"$tests/compiler"'' forbidden;
     libcuda-linked =
       spoiled frazil-chacha ''patchelf --add-needed libcuda.so.1 "$module"''
         "links libcuda";
-    program-in-out = spoiled frazil-chacha ''mkdir "$out/bin"'' "were left in";
+    program-in-out = spoiled frazil-chacha ''install -D /dev/null "$out/bin/a-tests"'' "was left in";
     stubs-in-runpath = spoiled frazil-chacha "runpath=/cuda/lib/stubs" "has stubs in its RUNPATH";
     tests-in-out = spoiled frazil-chacha ''ln -s "$tests" "$out/tests"'' forbidden;
   };

@@ -20,10 +20,16 @@ SITE_IN_PREFIX = SITE.relative_to(sys.prefix)
 
 # What a build finds on PATH without asking, as in nixpkgs' stdenv.
 TOOLS = (
-    "ar as awk basename bash cat chmod cp cut dirname env find grep head ld ln ls make mkdir "
-    "mktemp mv nm objcopy objdump ranlib readelf rm rmdir sed sh sort strip tail touch tr uname"
+    "ar as awk basename bash cat chmod cp cut dirname env find grep head install ld ln ls make "
+    "mkdir mktemp mv nm objcopy objdump ranlib readelf rm rmdir sed sh sort strip tail touch tr "
+    "uname"
 )
 COMPILERS = "c++ cc g++ gcc"
+
+# `make test` runs the whole of tensor's suite. These files reach each input that the host set has.
+TENSOR_TESTS = "tests/samples/test_digits.py tests/io/test_serialization.py"
+# It also tests the optimised build. This one compiles sooner.
+TENSOR_FLAGS = "-O1 -DNDEBUG"
 
 # The wheels that make up each of cudaPackages. nvcc finds NVVM beside itself.
 CUDA = {
@@ -117,13 +123,22 @@ def main(lab: Path, catch2: Path, cuda_venv: Path, linters: Path) -> None:
     if cache := os.environ.get("CCACHE_DIR"):
         launchers = (f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("CXX", "CUDA"))
         environment |= {"CCACHE_DIR": cache, **dict.fromkeys(launchers, "/usr/bin/ccache")}
+    shortcuts = {
+        "frazil-tensor": {"SKBUILD_CMAKE_DEFINE": f"CMAKE_CXX_FLAGS_RELEASE={TENSOR_FLAGS}"},
+        "frazil-tensor-check-pytest": {
+            "PYTEST_ADDOPTS": f"{environment.get('PYTEST_ADDOPTS', '')} {TENSOR_TESTS}"
+        },
+    }
     packages = {
-        canonicalize_name(distribution.name): requirements(distribution)
+        canonicalize_name(distribution.name): {
+            "requirements": requirements(distribution),
+            "version": distribution.version,
+        }
         for distribution in metadata.distributions(path=[str(SITE)])
     }
     description = {
-        "allTests": os.environ.get("FRAZIL_ALL_TESTS") == "1",
         "environment": environment,
+        "environmentOf": {} if os.environ.get("FRAZIL_ALL_TESTS") == "1" else shortcuts,
         "prefixes": str(prefixes),
         "pythonPackages": packages,
         "sitePackages": str(SITE_IN_PREFIX),

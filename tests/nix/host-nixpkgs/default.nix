@@ -15,13 +15,18 @@ let
       cc = fromHost "gcc" { prefix = ""; };
     };
   };
+  stdenvNoCC = import ./stdenv.nix {
+    inherit host lib system;
+    cc = null;
+  };
   fullConfig = {
     allowUnfree = false;
-    cudaCapabilities = [ "9.0" ];
+    allowUnfreePredicate = _: false;
+    cudaCapabilities = [ ];
     cudaSupport = false;
     rocmSupport = false;
   }
-  // config;
+  // (if builtins.isFunction config then config { pkgs = all; } else config);
 
   extend =
     base: extensions:
@@ -41,7 +46,7 @@ let
 
   runCommand =
     name: attrs: buildCommand:
-    stdenv.mkDerivation (attrs // { inherit buildCommand name; });
+    stdenvNoCC.mkDerivation (attrs // { inherit buildCommand name; });
 
   shellWith = shellStdenv: {
     override = arguments: shellWith arguments.stdenv;
@@ -65,48 +70,73 @@ let
         buildCommand = ''touch "$out"'';
       };
   };
-in
-extend (
-  pkgs:
-  lib.genAttrs [
-    "catch2_3"
-    "clang-tools"
-    "cmake"
-    "deadnix"
-    "mpi"
-    "ninja"
-    "nixfmt-tree"
-    "ruff"
-    "statix"
-  ] (name: fromHost name { })
-  // import ./gpu.nix {
-    inherit fromHost lib stdenv;
-    config = fullConfig;
-  }
-  // {
-    inherit lib runCommand stdenv;
-    config = fullConfig;
-    callPackage = callPackageWith pkgs;
-    mkShell = shellWith stdenv;
-    openblas.override =
-      { blas64, singleThreaded }:
-      assert !blas64 && singleThreaded;
-      fromHost "openblas" { };
-    writableTmpDirAsHomeHook = fromHost "writable-tmpdir-as-home-hook" {
-      prefix = "";
-      setupHook = "[[ -w $HOME ]] || export HOME=$(mktemp -d)";
-    };
 
-    pythonPackagesExtensions = [ ];
-    python3Packages = pkgs.python3.pkgs;
-    python3 = import ./python.nix {
-      inherit
-        callPackageWith
-        extend
-        fromHost
-        host
-        pkgs
-        ;
+  all = extend base overlays;
+  base =
+    pkgs:
+    lib.genAttrs [
+      "catch2_3"
+      "clang-tools"
+      "cmake"
+      "deadnix"
+      "mpi"
+      "ninja"
+      "nixfmt-tree"
+      "ruff"
+      "statix"
+    ] (name: fromHost name { })
+    # Tools that the builds find anyway, or whose tests skip without them.
+    // lib.genAttrs [
+      "bashInteractive"
+      "coreutils"
+      "graphviz"
+      "mpiCheckPhaseHook"
+      "patchelf"
+      "pkg-config"
+    ] (name: fromHost name { prefix = ""; })
+    // import ./gpu.nix {
+      inherit fromHost lib stdenv;
+      config = fullConfig;
+    }
+    // {
+      inherit lib pkgs runCommand stdenv;
+      config = fullConfig;
+      callPackage = callPackageWith pkgs;
+      mkShell = shellWith stdenv;
+      openblas = fromHost "openblas" { } // {
+        version = "0.3";
+        override =
+          { blas64, singleThreaded }:
+          assert !blas64 && singleThreaded;
+          pkgs.openblas;
+      };
+
+      # An image of links to the host would run nowhere else. This only describes it.
+      dockerTools =
+        lib.genAttrs [ "binSh" "fakeNss" "usrBinEnv" ] (name: fromHost name { prefix = ""; })
+        // {
+          streamLayeredImage =
+            image:
+            runCommand "stream-${image.name}" {
+              description = builtins.toJSON image;
+            } ''echo "$description" >"$out"'';
+        };
+      writableTmpDirAsHomeHook = fromHost "writable-tmpdir-as-home-hook" {
+        prefix = "";
+        setupHook = "[[ -w $HOME ]] || export HOME=$(mktemp -d)";
+      };
+
+      pythonPackagesExtensions = [ ];
+      python3Packages = pkgs.python3.pkgs;
+      python3 = import ./python.nix {
+        inherit
+          callPackageWith
+          extend
+          fromHost
+          host
+          pkgs
+          ;
+      };
     };
-  }
-) overlays
+in
+all

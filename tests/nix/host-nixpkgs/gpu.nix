@@ -5,7 +5,17 @@
   lib,
   stdenv,
 }:
+let
+  unfree =
+    name:
+    if config.allowUnfree || config.allowUnfreePredicate { meta.license.shortName = "CUDA EULA"; } then
+      fromHost name { }
+    else
+      throw "${name} has an unfree licence";
+in
 {
+  _cuda.lib.allowUnfreeCudaPredicate = package: package.meta.license.shortName == "CUDA EULA";
+
   cudaPackages =
     lib.genAttrs [
       "cccl"
@@ -13,22 +23,24 @@
       "cuda_nvcc"
       "cuda_nvrtc"
       "cudnn"
-      "cudnn-frontend"
       "libcublas"
       "libcufft"
       "libcusolver"
       "libcusparse"
       "libnvjitlink"
       "nccl"
-    ] (name: if config.allowUnfree then fromHost name { } else throw "${name} has an unfree licence")
+    ] unfree
     // {
       backendStdenv = stdenv;
-      cudaAtLeast = version: builtins.compareVersions "13.0" version >= 0;
+      cudaAtLeast = lib.versionAtLeast "13.0";
+      cudaMajorMinorVersion = "13.0";
       cudaMajorVersion = "13";
       cudaNamePrefix = "cuda13.0";
-      flags.cmakeCudaArchitecturesString = builtins.replaceStrings [ "." ] [ "" ] (
-        lib.concatStringsSep ";" config.cudaCapabilities
-      );
+      # Only its source: nixpkgs' package compiles all its samples and tests.
+      cudnn-frontend = {
+        src = fromHost "cudnn-frontend" { };
+        version = "1.25.0";
+      };
     };
 
   rocmPackages.clr =

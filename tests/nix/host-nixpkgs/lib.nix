@@ -27,7 +27,14 @@ let
       builtins.any (entry: reaches set "${name}/${entry}" entries.${entry}) (builtins.attrNames entries);
 in
 {
-  inherit (builtins) concatMap concatStringsSep filter;
+  inherit (builtins)
+    all
+    any
+    concatMap
+    concatStringsSep
+    filter
+    head
+    ;
   inherit elem getOutput removePrefix;
   getDev = getOutput "dev";
   getLib = getOutput "lib";
@@ -38,10 +45,15 @@ in
   genAttrs = names: f: foldl' (set: name: set // { ${name} = f name; }) { } names;
   importJSON = file: builtins.fromJSON (builtins.readFile file);
   importTOML = file: fromTOML (builtins.readFile file);
+  last = list: builtins.elemAt list (builtins.length list - 1);
+  makeBinPath = packages: builtins.concatStringsSep ":" (map (package: "${package}/bin") packages);
+  mapAttrs' = f: set: builtins.listToAttrs (map (name: f name set.${name}) (builtins.attrNames set));
+  nameValuePair = name: value: { inherit name value; };
   optionalAttrs = wanted: set: if wanted then set else { };
   optionals = wanted: list: if wanted then list else [ ];
   optionalString = wanted: text: if wanted then text else "";
   unique = foldl' (seen: item: if elem item seen then seen else seen ++ [ item ]) [ ];
+  versionAtLeast = version: oldest: builtins.compareVersions version oldest >= 0;
 
   licenses.asl20.spdxId = "Apache-2.0";
   path.removePrefix = base: path: "./${removePrefix "${toString base}/" (toString path)}";
@@ -50,6 +62,7 @@ in
     difference =
       kept: dropped: file:
       contains kept file && !contains dropped file;
+    maybeMissing = path: path;
     unions = sets: file: builtins.any (set: contains set file) sets;
     toSource =
       { root, fileset }:

@@ -9,15 +9,6 @@
 let
   interpreter = fromHost "python3" { };
 
-  # `make test` runs the whole of this suite. These files reach each declared input.
-  quickTests.frazil-tensor = [
-    "tests/cuda/test_cuda_source.py"
-    "tests/samples/test_digits.py"
-    "tests/linalg/test_linalg.py"
-    "tests/array/test_namespace.py"
-    "tests/io/test_serialization.py"
-  ];
-
   builderWith = stdenv: {
     override = arguments: builderWith arguments.stdenv;
     __functor =
@@ -36,47 +27,64 @@ let
         removeAttrs attrs (builtins.attrNames python ++ [ "nativeCheckInputs" ])
         // {
           outputs = attrs.outputs or [ "out" ] ++ [ "dist" ];
+          name = "python3-" + attrs.name or "${attrs.pname}-${attrs.version}";
           env = {
             LANG = "C.UTF-8";
           }
           // attrs.env or { };
-          enabledTestPaths = pkgs.lib.optionals (!host.allTests) quickTests.${attrs.pname} or [ ];
           nativeBuildInputs = [
             packages.build
             packages.installer
           ]
           ++ attrs.nativeBuildInputs or [ ]
           ++ python.build-system
-          ++ attrs.nativeCheckInputs or [ ];
+          ++ pkgs.lib.optionals (attrs.doCheck or true) attrs.nativeCheckInputs or [ ];
           propagatedBuildInputs = python.dependencies ++ [ interpreter ];
           passthru = python // attrs.passthru or { };
         }
       );
   };
 
-  # Names that only optional-dependencies use. They evaluate, and the host lacks them.
-  extras = {
-    mpi4py = [ ];
-    onnx = [ ];
-  };
+  # Packages that are empty here, so that the tests which need them skip.
+  absent = pkgs.lib.genAttrs [
+    "flax"
+    "mpi4py"
+    "mpmath"
+    "numpyro"
+    "onnx"
+    "onnxruntime"
+    "optax"
+    "orbax-checkpoint"
+    "peft"
+    "timm"
+    "torch"
+    "torchvision"
+    "transformers"
+  ] (name: fromHost "python-${name}" { prefix = ""; });
 
   packages = extend (
     self:
-    builtins.mapAttrs (
-      name: requirements:
-      fromHost "python-${name}" { propagated = map (requirement: self.${requirement}) requirements; }
+    absent
+    // builtins.mapAttrs (
+      pname:
+      { requirements, version }:
+      fromHost "python-${pname}" { propagated = map (requirement: self.${requirement}) requirements; }
+      // {
+        inherit pname version;
+      }
       # JAX's CUDA plugin is the one extra that a derivation asks for, and the host lacks it.
-      // pkgs.lib.optionalAttrs (name == "jax") { optional-dependencies.cuda = [ ]; }
-    ) (extras // host.pythonPackages)
+      // pkgs.lib.optionalAttrs (pname == "jax") { optional-dependencies.cuda = [ ]; }
+    ) host.pythonPackages
     // {
       # In nixpkgs these two only wrap the programs; PyPI's would look for them beside Python.
       inherit (pkgs) cmake ninja;
       buildPythonPackage = builderWith pkgs.stdenv;
       callPackage = callPackageWith (pkgs // self);
+      python = pkgs.python3;
       pytestCheckHook = fromHost "pytest-check-hook" {
         prefix = "";
         propagated = [ self.pytest ];
-        setupHook = ''preDistHooks+=('python -m pytest -q "''${enabledTestPaths[@]}"')'';
+        setupHook = ''appendToVar preDistPhases 'python -m pytest -q "''${enabledTestPaths[@]}"' '';
       };
     }
   ) pkgs.pythonPackagesExtensions;

@@ -31,7 +31,7 @@ let
           inherit (host) sitePackages;
           system = if attrs.meta.broken or false then throw "${name} is marked as broken" else system;
           __structuredAttrs = true;
-          env = host.environment // attrs.env or { };
+          env = host.environment // host.environmentOf.${attrs.pname or name} or { } // attrs.env or { };
           builder = "/bin/bash";
           args = [
             "-c"
@@ -55,4 +55,5 @@ let
 in
 {
   inherit cc mkDerivation;
+  hostPlatform.parsed.cpu.name = lib.head (builtins.split "-" system);
 }

@@ -2,14 +2,14 @@
 
 This fails if CMake uses a component that the package's `cudaComponents` leaves out.
 
-Usage: python check-libraries.py NAME
+Usage: python check-libraries.py MODULE
 """
 
 import sys
 from importlib import import_module
 
 native, loader, manifest = (
-    import_module(f"frazil.{sys.argv[1]}.{module}")
+    import_module(f"{sys.argv[1]}.{module}")
     for module in ("_native", "_common.loader", "_common.manifest")
 )
 info = loader.build_info(native)

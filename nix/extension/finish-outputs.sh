@@ -1,9 +1,13 @@
 # shellcheck shell=bash disable=SC2154
-# A setup hook that inspects the outputs once every fixup hook has had its turn with their RUNPATHs.
+# A setup hook for when every fixup hook has had its turn with the outputs' RUNPATHs.
+
+frazilRepackWheel() { $repackWheel "$dist"/*.whl; }
 
 frazilCheckOutputs() {
   local faults=() fault file runpath
-  [[ ! -e $out/bin ]] || faults+=("programs of the samples or tests output were left in $out/bin")
+  for file in "$out"/bin/*-{sample,tests}; do
+    [[ ! -e $file ]] || faults+=("$file was left in out, and belongs in samples or tests")
+  done
 
   while IFS= read -r -d '' file; do
     isELF "$file" || continue
@@ -19,4 +23,5 @@ frazilCheckOutputs() {
   ((${#faults[@]} == 0))
 }
 
-preInstallCheckHooks+=(frazilCheckOutputs)
+# Before the tests, which a faulty module would fail with a worse message.
+prependToVar preDistPhases frazilCheckOutputs frazilRepackWheel
