@@ -48,6 +48,8 @@ in
   packages = {
     default = cpu.frazil;
     cuda = cuda.frazil;
+    image = cpu.frazil-image;
+    image-cuda = cuda.frazil-image;
     inherit (cpu.python3Packages)
       frazil-chacha
       frazil-fft

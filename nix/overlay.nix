@@ -10,4 +10,5 @@ final: prev: {
   ];
 
   frazil = final.callPackage ./command.nix { };
+  frazil-image = final.callPackage ./image.nix { };
 }
