@@ -20,7 +20,7 @@ int cuInit(unsigned flags) { return 0; }
 int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
 int cuDeviceGetCount(int* count) { *count = GPUS; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { strcpy(name, "Mock GPU"); return 0; }
-int cuDeviceComputeCapability(int* major, int* minor, int d) { *major = 9; *minor = 0; return 0; }
+int cuDeviceComputeCapability(int* major, int* minor, int d) { CAPABILITY; return 0; }
 """
 CUFFT = "int cufftGetVersion(int* version) { *version = 12000; return 0; }"
 CUBLAS = "long cublasLtGetVersion(void) { return 130100; }"
@@ -49,8 +49,10 @@ class Machine:
         command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / soname]
         subprocess.run(command, input=source, text=True, check=True)
 
-    def gpus(self, count):
-        self.library("libcuda.so.1", DRIVER.replace("GPUS", str(count)), self.system)
+    def gpus(self, count, architecture=90, source=DRIVER):
+        capability = "*major = {}; *minor = {}".format(*divmod(architecture, 10))
+        source = source.replace("GPUS", str(count)).replace("CAPABILITY", capability)
+        self.library("libcuda.so.1", source, self.system)
 
     def distribution(self, name, version="1.0"):
         folder = self.site / f"{name.replace('-', '_')}-{version}.dist-info"
@@ -156,8 +158,7 @@ def test_package_fault(machine, package, expected):
 
 @pytest.mark.parametrize("cuda", ["", "13.0"])
 def test_stub_is_named_once_whatever_the_build(machine, cuda):
-    stub = DRIVER.replace("{ return 0; }", "{ return 34; }", 1).replace("GPUS", "0")
-    machine.library("libcuda.so.1", stub, machine.system)
+    machine.gpus(0, source=DRIVER.replace("{ return 0; }", "{ return 34; }", 1))
     machine.package(cuda=cuda, error=34)
     assert machine.doctor().stdout.count("error [stub-driver]") == 1
 
@@ -169,6 +170,8 @@ def test_only_a_nix_build_is_told_of_nix(machine, monkeypatch, store, expected):
     monkeypatch.setenv("NIX_STORE_DIR", str(machine.site / store))
     machine.package(error=35, driver=0)
     assert machine.findings() == expected
+    command = "nix run github:numtide/nix-gl-host --"
+    assert (command in machine.doctor().stdout) == ("nix-driver" in expected)
 
 
 def test_library_that_kills_its_process(machine):
@@ -199,8 +202,33 @@ def test_tensor_libraries(machine, cudnn, nvrtc_status, expected):
     machine.library("libcublasLt.so.13", CUBLAS)
     machine.library("libnvrtc.so.13", NVRTC.replace("STATUS", str(nvrtc_status)))
     machine.library("libcudnn.so.9", f"long cudnnGetVersion(void) {{ return {cudnn}; }}")
-    machine.package("tensor", components=["cudnn"], jaxlib="")
+    machine.gpus(1, architecture=80)
+    machine.package("tensor", components=["cudnn"], jaxlib="", architectures=["80"])
     assert machine.findings() == expected
+
+
+@pytest.mark.parametrize(
+    ("architecture", "cublas", "expected"),
+    [
+        (80, 130100, {}),
+        (100, 130800, {"2^31": "note"}),
+        (100, 130300, {"last terms": "note"}),
+        (100, 130201, {"last terms": "note", "2 GiB": "note", "beside another": "warning"}),
+        (120, 130002, {}),
+        (121, 130100, {"reads past": "note", "illegal accesses": "warning"}),
+        (120, 130601, {"by a vector": "note", "2^31": "note"}),
+    ],
+)
+def test_known_faults_follow_the_version_and_the_gpu(machine, architecture, cublas, expected):
+    machine.gpus(2, architecture)
+    machine.library("libcublasLt.so.13", CUBLAS.replace("130100", str(cublas)))
+    machine.package("tensor", components=["cublasLt"], jaxlib="", architectures=["80"])
+    report = json.loads(machine.doctor("--json").stdout)
+    assert report["ok"]
+    for finding, (words, severity) in zip(report["findings"], expected.items(), strict=True):
+        assert words in finding["cause"]
+        assert finding["severity"] == severity
+        assert ("13.3 or later" in finding["remedy"]) == (severity == "warning")
 
 
 def test_jaxlib_older_than_the_headers(machine):

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 from .._children import PACKAGES
 from .._common import loader, manifest
+from .errata import ERRATA
 from .facts import Facts
 
 Severity = Literal["error", "warning", "note"]
@@ -115,6 +117,21 @@ def _libraries(owner: str, package: dict[str, Any], severity: Severity) -> Itera
             )
 
 
+def _errata(package: dict[str, Any], gpus: list[dict[str, Any]]) -> Iterator[Finding]:
+    for erratum, gpu in product(ERRATA, gpus):
+        version = package["libraries"].get(erratum.library, {}).get("version")
+        if not version or not erratum.affects(tuple(_numbers(version)), gpu["architecture"]):
+            continue
+        cause = f"in {erratum.library} {version} on sm_{gpu['architecture']}, {erratum.fault}"
+        if erratum.avoidance:
+            remedy = f"None is needed for frazil.tensor, which {erratum.avoidance}."
+            yield Finding("note", "avoided-fault", cause, remedy)
+        else:
+            fixed = ".".join(map(str, erratum.fixed or ()))
+            remedy = f"frazil cannot avoid this. Use {erratum.library} {fixed} or later."
+            yield Finding("warning", "library-fault", cause, remedy)
+
+
 def _package(name: str, facts: Facts, require_gpu: bool) -> Iterator[Finding]:
     package, installed = facts["packages"][name], facts["distributions"]
     if "error" in package:
@@ -147,13 +164,15 @@ def _package(name: str, facts: Facts, require_gpu: bool) -> Iterator[Finding]:
                 "error",
                 "nix-driver",
                 "the host has an NVIDIA driver, but Nix programs look only in /run/opengl-driver",
-                "Outside NixOS, run through nixglhost, or link its libraries into "
-                "/run/opengl-driver/lib.",
+                "Outside NixOS, put this before your command: "
+                "`nix run github:numtide/nix-gl-host --`.",
             )
         else:
             absent = problem["code"] in ("no-driver", "no-device")
             yield Finding("note" if absent and not require_gpu else "error", **problem)
     yield from _libraries(name, package, severity)
+    if name == "tensor":
+        yield from _errata(package, gpus)
 
     for gpu in gpus:
         if build["architectures"] and not runs_on(gpu["architecture"], build["architectures"]):
