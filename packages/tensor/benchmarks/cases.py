@@ -101,6 +101,9 @@ CASES = {
         shape=(8, 3, 224, 224),
         **_CPU,
     ),
+    "cpu-generate": replace(
+        _GPT2, title="GPT-2 generation, cache of 256", task="generate", shape=(1, 256), **_CPU
+    ),
 }
 
 _TINY = {

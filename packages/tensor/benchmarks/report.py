@@ -28,6 +28,7 @@ SPEEDS: list[tuple[str, str, tuple[str, ...], float | None, float | None]] = [
     ("cpu-mlp", "jit", ("eager",), 1.0, 1.5),
     ("cpu-gpt", "jit", ("eager",), 1.0, 1.5),
     ("cpu-resnet", "jit", ("eager",), 0.6, 1.0),
+    ("cpu-generate", "jit", ("eager",), 1.5, 2.5),
 ]
 # The cases whose first step has limits, and those limits in seconds.
 STARTED = ("gpt2", "resnet")

@@ -1,6 +1,7 @@
 // Binds the operations of ops/ops.h as functions of `_native`.
 #include "bindings/handle.h"
 #include "exec/eager.h"
+#include "ops/quantized.h"
 #include "ops/recurrence.h"
 #include "ops/sparse.h"
 
@@ -73,6 +74,7 @@ void bind_networks(nb::module_& module) {
   def(module, "embedding", &embedding, "weight"_a, "indices"_a, "A negative index is an error.");
   def(module, "cross_entropy", &cross_entropy, "logits"_a, "labels"_a, "ignore_index"_a,
       "(..., C) and (...) to a loss for each label, in at least float32; 0 where ignored.");
+  def(module, "dequantize", &dequantize, "levels"_a, "scales"_a, "offsets"_a);
   module.def(
       "linear",
       [](const Array& x, const Array& weight, const Optional& bias, bool tf32) {

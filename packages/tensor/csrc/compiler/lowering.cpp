@@ -2,6 +2,7 @@
 // decomposition.
 #include "compiler/flat.h"
 
+#include "ops/quantized.h"
 #include "ops/sparse.h"
 
 namespace frazil::tensor {
@@ -33,6 +34,7 @@ void Lowering::add(const std::shared_ptr<Node>& node) {
   Ids outputs;
   const uint64_t since = next_node_id();
   Array better = primitive.role() == Role::Kernel ? direct_gather(*node) : Array();
+  if (!better) better = quantized_product(*node);
   if (!better) better = aligned_product(*node);
   if (primitive.role() == Role::Alias) {
     outputs = {value_of(node->inputs[0])};

@@ -17,7 +17,7 @@ set_source_files_properties(loops.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(lapack.cpp PROPERTIES COMPILE_OPTIONS -Og)
 # Each loop holds one operation, so contraction stays inside elementary functions and products.
 frazil_add_simd_variants(frazil_tensor_cpu SHARE_BASELINE
-  SOURCES simd/depthwise.cpp simd/loops.cpp simd/panels.cpp
+  SOURCES simd/depthwise.cpp simd/loops.cpp simd/panels.cpp simd/weights.cpp
   OPTIONS ${options} -ffp-contract=fast -Wno-psabi)
 
 if(FRAZIL_BLAS STREQUAL "wheel")

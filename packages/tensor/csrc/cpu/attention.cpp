@@ -110,6 +110,26 @@ void attend(const Scores& s, float* out, float* logsumexp) {
   });
 }
 
+// Leaves out the last keys if the bias hides them from every query, as it does the part of a
+// key-value cache that is yet to be filled.
+Attention without_hidden_keys(Attention a) {
+  if (!a.bias.buffer || a.bias.dtype != kFloat32) return a;
+  Shape rows = a.bias.shape;
+  for (int axis : {0, 1, 2}) {
+    if (a.bias.strides[axis] == 0) rows[axis] = 1;
+  }
+  const int64_t keys = rows[3], step = a.bias.strides[3];
+  int64_t seen = std::min<int64_t>(keys, 1);
+  for (int64_t i = rows[0] * rows[1] * rows[2]; i-- > 0 && seen < keys;) {
+    const float* row = a.bias.data<float>() + offset_at(i, rows, a.bias.strides, 3);
+    int64_t end = keys;
+    while (end > seen && row[(end - 1) * step] == kMasked) --end;
+    seen = end;
+  }
+  a.k.shape[2] = a.v.shape[2] = a.bias.shape[3] = seen;
+  return a;
+}
+
 struct Gradients {
   View d_out;
   const float *out, *logsumexp;
@@ -175,7 +195,7 @@ bool CpuBackend::try_run(Attention& kernel) {
   allocate(kernel.out);
   allocate(kernel.logsumexp);
   const View out = staging_for(kernel.out, kFloat32);
-  attend(Scores(kernel), out.data<float>(), kernel.logsumexp.data<float>());
+  attend(Scores(without_hidden_keys(kernel)), out.data<float>(), kernel.logsumexp.data<float>());
   deliver(out, kernel.out);
   return true;
 }

@@ -16,6 +16,7 @@ const Capabilities& capabilities() {
     cpu.is_host = true;
     cpu.arithmetic_cost = 5;
     cpu.small_write_cost = 256 << 10;
+    cpu.max_quantized_rows = INT64_MAX;
     cpu.needs_wide_eigh = !linalg::has_sound_ssyevd();
     return cpu;
   }();

@@ -23,6 +23,7 @@ class CpuBackend final : public Backend {
   bool try_run(const Fused& kernel) override;
   bool try_run(Search& kernel) override;
   bool try_run(Matmul& kernel) override;
+  bool try_run(QuantizedMatmul& kernel) override;
   bool try_run(Convolution& kernel) override;
   bool try_run(Attention& kernel) override;
   bool try_run(AttentionGradient& kernel) override;

@@ -1,10 +1,13 @@
-// The Matmul kernel: batched matrix products, shared among the threads.
+// The Matmul and QuantizedMatmul kernels: matrix products, shared among the threads.
 #include <algorithm>
 #include <complex>
 #include <numeric>
 
 #include "cpu/matrices.h"
+#include "cpu/memory.h"
 #include "cpu/panels.h"
+#include "cpu/weights.h"
+#include "kernel/quantized.h"
 
 namespace frazil::tensor::cpu {
 namespace {
@@ -44,6 +47,62 @@ void multiply(const View& a, const View& b, const T* bias, T* output) {
   });
 }
 
+// Unpacks a block of rows at a time, which stays in the cache while all of x meets it.
+void multiply_unpacked(const WeightRows& weight, Matrix<float> x, int64_t m, const float* bias,
+                       float* y, int64_t pitch) {
+  constexpr int64_t kBlock = 128;
+  const Scratch<float> values(std::min(kBlock, weight.count) * weight.depth);
+  for (int64_t j = 0; j < weight.count; j += kBlock) {
+    const int64_t n = std::min(kBlock, weight.count - j);
+    FRAZIL_SIMD_SELECT(unpack_rows)(weight.part(j, n), values.data());
+    for (int64_t i = 0; bias && i < m; ++i) std::copy_n(bias + j, n, y + i * pitch + j);
+    product<float>(m, n, weight.depth, x, {values.data(), weight.depth, true}, y + j, pitch, bias);
+  }
+}
+
+// Calls multiply(piece, x, bias, y) with the piece's part of each in float32. `x` is row major.
+template <class Multiply>
+void in_pieces(const View& input, const View& bias, View& output, const Multiply& multiply) {
+  const View x = dense_as(input, DType::Float32);
+  const View start = bias.buffer ? dense_as(bias, DType::Float32) : View{};
+  backend().allocate(output);
+  const View y = staging_for(output, DType::Float32);
+  const int64_t m = x.shape[0], n = output.shape.back(), k = x.shape[1];
+  const BlasScope scope;
+  for_each_piece(1, m, n, k, [&](const Piece& piece) {
+    multiply(piece, x.data<float>() + piece.row * k,
+             start.buffer ? start.data<float>() + piece.column : nullptr,
+             y.data<float>() + piece.row * n + piece.column);
+  });
+  deliver(y, output);
+}
+
+// False unless `a` is a few vectors, and `b` lies in memory as long runs of floats.
+bool multiply_few(const View& a, const View& b, const View& bias, View& output) {
+  // Longer sums lose less in BLAS, which takes them in blocks.
+  constexpr int64_t kShortestRun = 128, kLongestSum = 1 << 15;
+  const DType dtype = b.dtype;
+  if (a.rank() != 2 || a.shape[0] > kFewVectors || a.shape[1] > kLongestSum ||
+      (dtype != DType::Float32 && dtype != DType::Float16 && dtype != DType::BFloat16)) {
+    return false;
+  }
+  const int64_t k = b.shape[0], n = b.shape[1], down = b.strides[0] * size_of(dtype),
+                across = b.strides[1] * size_of(dtype);
+  const bool by_columns = b.strides[0] == 1 && k >= kShortestRun;
+  if (!by_columns && (b.strides[1] != 1 || n < kShortestRun)) return false;
+  in_pieces(a, bias, output, [&](const Piece& piece, const float* x, const float* start, float* y) {
+    const char* data = b.data<char>() + piece.column * across;
+    if (by_columns) {
+      const WeightRows weight{dtype, data, across, piece.columns, k};
+      FRAZIL_SIMD_SELECT(multiply_rows)(weight, x, k, piece.rows, start, y, n);
+    } else {
+      const WeightRows weight{dtype, data, down, k, piece.columns};
+      FRAZIL_SIMD_SELECT(combine_rows)(weight, x, k, piece.rows, start, y, n);
+    }
+  });
+  return true;
+}
+
 }  // namespace
 
 View as_matrices(const View& view, DType dtype) {
@@ -78,6 +137,7 @@ bool CpuBackend::try_run(Matmul& kernel) {
   const DType computed = is_kind(dtype, kBits) ? DType::UInt64 : compute_type(dtype);
   View a = kernel.a, b = kernel.b;
   merge_stack(a, b);
+  if (multiply_few(a, b, kernel.bias, kernel.output)) return true;
   a = as_matrices(a, computed);
   b = as_matrices(b, computed);
   const View bias = kernel.bias.buffer ? dense_as(kernel.bias, computed) : View{};
@@ -99,6 +159,25 @@ bool CpuBackend::try_run(Matmul& kernel) {
       // clang-format on
   }
   deliver(output, kernel.output);
+  return true;
+}
+
+bool CpuBackend::try_run(QuantizedMatmul& kernel) {
+  const int64_t depth = kernel.x.shape[1], groups = kernel.scales.shape[1];
+  if (depth == 0 || depth / groups % kGroupUnit != 0) return false;
+  const View levels = dense(kernel.levels), scales = dense_as(kernel.scales, DType::Float32),
+             offsets = dense_as(kernel.offsets, DType::Float32);
+  const WeightRows weight{
+      levels.dtype, levels.data<char>(),  levels.shape[1],       levels.shape[0],
+      depth,        scales.data<float>(), offsets.data<float>(), groups};
+  const auto multiply = [&](const Piece& piece, const float* x, const float* bias, float* y) {
+    const WeightRows part = weight.part(piece.column, piece.columns);
+    if (kernel.x.shape[0] > kFewVectors) {
+      return multiply_unpacked(part, {x, depth}, piece.rows, bias, y, weight.count);
+    }
+    FRAZIL_SIMD_SELECT(multiply_rows)(part, x, depth, piece.rows, bias, y, weight.count);
+  };
+  in_pieces(kernel.x, kernel.bias, kernel.output, multiply);
   return true;
 }
 

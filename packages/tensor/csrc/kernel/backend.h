@@ -8,6 +8,7 @@
 namespace frazil::tensor {
 
 struct Anchored;
+struct QuantizedMatmul;
 struct Recurrence;
 struct RecurrenceGradient;
 class Recorder;
@@ -55,6 +56,7 @@ class Backend {
   virtual bool try_run(Anchored&) { return false; }
   virtual bool try_run(Search&) { return false; }
   virtual bool try_run(Matmul&) { return false; }
+  virtual bool try_run(QuantizedMatmul&) { return false; }
   virtual bool try_run(Convolution&) { return false; }
   virtual bool try_run(Attention&) { return false; }
   virtual bool try_run(AttentionGradient&) { return false; }

@@ -37,6 +37,8 @@ struct Capabilities {
   bool prefers_channels_last = false;
   // Products of 16-bit floats, or in TF32, are fastest if each row has a multiple of so many bytes.
   int product_alignment = 1;
+  // A product with more rows than this unpacks a quantised weight into memory first.
+  int64_t max_quantized_rows = 4;
   // Attention of several 16-bit queries needs a bias of moderate size: see attention_bias.h.
   bool needs_moderate_attention_bias = false;
   // It has the kernels of recurrence.h. Elsewhere a recurrent layer is a scan from the start.

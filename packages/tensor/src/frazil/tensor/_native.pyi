@@ -450,6 +450,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
     (..., C) and (...) to a loss for each label, in at least float32; 0 where ignored.
     """
 
+def dequantize(levels: Tensor, scales: Tensor, offsets: Tensor) -> Tensor: ...
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, tf32: bool = False) -> Tensor: ...
 
 def normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, axes: Sequence[int], eps: float, center: bool, /) -> tuple[Tensor, Tensor, Tensor]:

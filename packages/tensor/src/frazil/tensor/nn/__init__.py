@@ -72,6 +72,7 @@ from ._normalization import (
     LocalResponseNorm,
     RMSNorm,
 )
+from ._quantization import quantize
 from ._recurrent import GRU, LSTM, RNN
 from ._recurrent_cells import GRUCell, LSTMCell, RNNCell
 from ._spatial import (
@@ -203,5 +204,6 @@ __all__ = [
     "ZeroPad2d",
     "functional",
     "init",
+    "quantize",
     "utils",
 ]
