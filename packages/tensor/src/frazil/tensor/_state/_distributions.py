@@ -7,6 +7,7 @@ import operator
 from .. import _native
 from .._arguments import normalize_axis
 from .._array import _elementwise as E
+from .._array import _sorting
 from .._array._creation import beside, full
 from .._array._dtypes import (
     astype,
@@ -20,6 +21,7 @@ from .._array._dtypes import (
 )
 from .._array._indexing import take
 from .._array._manipulation import moveaxis
+from .._array._reductions import cumulative_sum
 from .._docs import shared_docs
 from .._native import DType, Tensor
 from .._typing import DeviceLike, Ints
@@ -233,25 +235,92 @@ def randint(
     return astype(offsets + low % 2**64, limits.dtype)
 
 
+def _check_sampling(
+    rows: tuple[int, ...], temperature: _Number, top_k: int | None, top_p: _Number | None
+) -> None:
+    op = "categorical"
+    for name, value in {"temperature": temperature, "top_p": 1 if top_p is None else top_p}.items():
+        _check_parameters(op, **{name: value})
+        if isinstance(value, Tensor) and value.shape not in ((), rows):
+            raise ValueError(f"{op}: {name} must have shape () or {rows}, got {value.shape}")
+    if not isinstance(temperature, Tensor) and not 0 <= temperature < math.inf:
+        raise ValueError(f"{op}: temperature must be finite and not negative, got {temperature}")
+    if top_k is not None and not (isinstance(top_k, numbers.Integral) and top_k >= 1):
+        raise ValueError(f"{op}: top_k must be a positive integer or None, got {top_k!r}")
+    if top_p is not None and not isinstance(top_p, Tensor) and not 0 <= top_p <= 1:
+        raise ValueError(f"{op}: top_p must be within [0, 1], got {top_p}")
+
+
+def _by_row(value: _Number) -> _Number:
+    return value[..., None] if isinstance(value, Tensor) else value
+
+
+def _nucleus(scores: Tensor, top_p: _Number) -> Tensor:
+    """Masks each of the descending scores that comes after a share of `top_p`, but the first."""
+    weights = E.exp(scores - scores[..., :1])
+    before = cumulative_sum(weights, axis=-1) - weights
+    is_late = before >= top_p * weights.sum(axis=-1, keepdims=True)
+    return E.where(is_late & (before > 0) & (top_p < 1), -math.inf, scores)
+
+
 @_docs
-def categorical(logits: Tensor, axis: int = -1, *, key: Tensor | None = None) -> Tensor:
-    """Draws classes, with the probabilities `softmax(logits)`.
+def categorical(
+    logits: Tensor,
+    axis: int = -1,
+    *,
+    temperature: _Number = 1.0,
+    top_k: int | None = None,
+    top_p: _Number | None = None,
+    key: Tensor | None = None,
+) -> Tensor:
+    """Draws classes, with the probabilities `softmax(logits / temperature)`.
+
+    `top_k` and then `top_p` leave out the unlikely classes. Of equal logits the first is kept.
+    Nothing is read on the host, so it may be part of a jitted step. `temperature` and `top_p` may
+    be tensors, of one value or in the shape of the result, and then change with no new trace.
 
     Args:
         logits: The unnormalised log-probabilities.
         axis: The axis of the classes.
+        temperature: What divides the logits. 0 takes the likeliest class, as does a tensor's value
+            below 0.
+        top_k: How many of the likeliest classes to keep. None keeps all.
+        top_p: Of those, keeps the fewest likeliest ones that have this share of their probability,
+            and one at least. None keeps all.
 
     Returns:
         int64 indices, in the shape of `logits` without that axis.
 
     Raises:
-        ValueError: If the axis is out of range.
+        ValueError: If the axis or an option is out of range.
+
+    Examples:
+        >>> logits = ft.log(ft.asarray([0.1, 0.6, 0.3]))
+        >>> int(ft.random.categorical(logits, top_p=0.5))
+        1
     """
     logits = logits if isinstance(logits, Tensor) else beside(logits, key)
     scores = moveaxis(widen(logits), normalize_axis("categorical", axis, logits.ndim), -1)
+    _check_sampling(scores.shape[:-1], temperature, top_k, top_p)
+    if not isinstance(temperature, Tensor) and temperature == 0:
+        return scores.argmax(axis=-1)
+    classes = None
+    if top_k is not None or top_p is not None:
+        scores, classes = _sorting.top_k(scores, min(top_k or scores.shape[-1], scores.shape[-1]))
+    scores = astype(scores, float64)
+    if isinstance(temperature, Tensor) or temperature != 1:
+        # With the greatest at zero, a small temperature neither overflows nor drowns the noise.
+        divisor = _by_row(temperature)
+        divisor = E.where(divisor > 0, divisor, 1) if isinstance(divisor, Tensor) else divisor
+        scores = (scores - scores.max(axis=-1, keepdims=True)) / divisor
+    if top_p is not None:
+        scores = _nucleus(scores, _by_row(top_p))
     # In float32 the noise would end near 16, and never choose a class rarer than 1e-8.
     noise = gumbel(scores.shape, dtype=float64, key=key, device=logits.device)
-    return (scores + noise).argmax(axis=-1)
+    if isinstance(temperature, Tensor):
+        noise = E.where(temperature[..., None] > 0, noise, 0)
+    chosen = (scores + noise).argmax(axis=-1)
+    return chosen if classes is None else _native.gather(classes, chosen[..., None], -1)[..., 0]
 
 
 @_docs
