@@ -96,7 +96,7 @@ test-torch: $(WORK)/.wheel
 	$(TORCH_PYTHON) $(PIP_INSTALL) --force-reinstall --no-deps $(WORK)/dist/*.whl
 	$(TORCH_PYTHON) $(PIP_INSTALL) --no-compile $(WORK)/dist/*.whl $(TORCH) \
 	  accelerate peft pytest timm transformers
-	$(TORCH_PYTHON) -m pytest -q packages/tensor/tests/torch
+	$(TORCH_PYTHON) -m pytest -q packages/tensor/tests/torch packages/tensor/tests/samples/test_llama.py
 
 lint: $(CURRENT) $(BUILD)/linters
 	$(VENV)/bin/python $(PIP_INSTALL) clang-format mypy ruff types-tqdm

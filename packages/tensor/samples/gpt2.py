@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import frazil.tensor as ft
@@ -124,16 +125,21 @@ def generate(model: GPT2, prompt: list[int], count: int, temperature: float = 0)
     weight = model.wte.weight
     # The caches keep one shape and positions are tensors, so all steps but the first share a trace.
     shape = (1, model.heads, len(prompt) + count, model.width // model.heads)
-    blank = ft.zeros(shape, dtype=weight.dtype, device=weight.device)
-    caches = [(blank, blank) for _ in model.h]
+    blank = partial(ft.zeros, shape, dtype=weight.dtype, device=weight.device)
+    caches = [(blank(), blank()) for _ in model.h]
+
+    @ft.jit
+    def step(tokens: ft.Tensor, positions: ft.Tensor) -> tuple[ft.Tensor, ft.Tensor]:
+        logits, updated = model.extend(tokens, positions, caches)
+        for old, new in zip(ft.tree_leaves(caches), ft.tree_leaves(updated), strict=True):
+            old.copy_(new)  # Under jit this writes only what changed.
+        return ft.random.categorical(logits, temperature=temperature)[:, None], positions[-1:] + 1
+
     tokens = ft.asarray([prompt], device=weight.device)
     positions = ft.arange(len(prompt), device=weight.device)
-    extend = ft.jit(GPT2.extend)
     for _ in range(count):
-        logits, caches = extend(model, tokens, positions, caches)
-        chosen = ft.random.categorical(logits / temperature) if temperature else logits.argmax(-1)
-        tokens, positions = chosen[:, None], positions[-1:] + 1
-        yield int(chosen[0])
+        tokens, positions = step(tokens, positions)
+        yield int(tokens[0, 0])
 
 
 def main() -> None:
