@@ -18,13 +18,13 @@ namespace {
 
 constexpr int64_t kOutputs = 512, kDepth = 1024, kGroups = 16;
 
-struct Result {
+struct Measured {
   std::vector<float> values;
   size_t peak_bytes;
 };
 
 // Of small whole numbers, whose sums are exact in any order.
-Result product(Device device, int64_t rows, DType levels) {
+Measured product(Device device, int64_t rows, DType levels) {
   Backend& host = host_backend();
   std::mt19937 random(0);
   Arrays in;
@@ -53,7 +53,7 @@ TEST_CASE("a few rows meet a quantised weight in a reduction, and many in a matr
   const StandIn device;
   const DType levels = GENERATE(DType::Int8, DType::UInt8);
   const int64_t rows = GENERATE(1, 4, 5);
-  const Result result = product(kStandIn, rows, levels);
+  const Measured result = product(kStandIn, rows, levels);
   const bool equal = result.values == product({}, rows, levels).values;
   CHECK(equal);
   CHECK((result.peak_bytes < kOutputs * kDepth / 2) == (rows <= 4));
