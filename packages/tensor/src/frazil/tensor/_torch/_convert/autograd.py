@@ -72,7 +72,9 @@ class _Backward(NamedTuple):
         # A second derivative also passes through the outputs that were saved.
         saved = [*inputs, *self.attached(residuals), *residuals[len(inputs) + len(cotangents) :]]
         context = _Context()
-        vars(context).update(tree_map_only(_Saved, lambda x: wrap(saved[x.place]), self.attributes))
+        context.__dict__.update(
+            tree_map_only(_Saved, lambda x: wrap(saved[x.place]), self.attributes)
+        )
         given = [None if place is None else wrap(cotangents[place]) for place in self.results]
         backward = (
             self.cls.vjp if self.cls.vjp is not torch.autograd.Function.vjp else self.cls.backward

@@ -54,7 +54,7 @@ def _counterpart(cls: Any) -> type:
     if kind_of(cls) or not fields:
         return vars(cls).get("_torch_class", cls)  # type: ignore[no-any-return]
     plain: Any = namedtuple(cls.__name__, fields)  # type: ignore[misc]
-    plain._torch_class = cls
+    plain._torch_class = cls  # type: ignore[attr-defined]
     return plain  # type: ignore[no-any-return]
 
 
@@ -126,7 +126,7 @@ class Copier:
             return value
         if pair := self.pairs.get(id(value)):  # One of its items led back to it.
             return pair[1]
-        cls = _counterpart(cls) if kind is tuple else cls
+        cls = _counterpart(cls) if kind is tuple else cls  # type: ignore[arg-type]
         is_native = hasattr(cls, "n_sequence_fields")
         new = cls(items) if is_native else make(cls, kind, origin_of(value, kind), items)
         self.remember(value, new)

@@ -106,13 +106,13 @@ class _Native(torch.nn.Module):
 
     def __init__(self, module: Module, inward: "_Inward") -> None:
         super().__init__()
-        vars(self).update(training=module.training, _ours=module, _inward=inward)
+        self.__dict__.update(training=module.training, _ours=module, _inward=inward)
 
     def __getattr__(self, name: str) -> Any:
         return self._inward(getattr(self._ours, name))
 
     def train(self, mode: bool = True) -> "_Native":
-        vars(self)["training"] = self._ours.train(mode).training
+        self.__dict__["training"] = self._ours.train(mode).training
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -146,7 +146,7 @@ class _Inward(Copier):
         value = _native.stop_gradient(x) if self._is_constant else Tensor(x)
         wrapper = wrap(value)
         if isinstance(x, Parameter):
-            vars(wrapper).update(_labels(x), _is_param=True, _is_leaf=x.requires_grad)
+            wrapper.__dict__.update(_labels(x), _is_param=True, _is_leaf=x.requires_grad)
         self._tensors.append((x, wrapper, value))
         return wrapper
 
