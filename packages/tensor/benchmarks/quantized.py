@@ -10,7 +10,7 @@ import argparse
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -43,12 +43,12 @@ def perplexity(model: nn.Module, windows: ft.Tensor) -> float:
     return math.exp(statistics.mean(float(loss(window)) for window in windows))
 
 
-def tokens_a_second(tokens: Iterator[int]) -> float:
+def tokens_a_second(tokens: Iterator[int], clock: Callable[[], float]) -> float:
     """The median over blocks of tokens, which leaves out the first one's tracing."""
-    rates, start = [], time.perf_counter()
+    rates, start = [], clock()
     while len(list(islice(tokens, BLOCK))) == BLOCK:
-        rates.append(BLOCK / (time.perf_counter() - start))
-        start = time.perf_counter()
+        rates.append(BLOCK / (clock() - start))
+        start = clock()
     return statistics.median(rates)
 
 
@@ -74,6 +74,9 @@ def main() -> None:
         gpt2 if b'"gpt2"' in gpt2.locate(args.model, "config.json").read_bytes() else llama
     )
 
+    # One thread's CPU time does not count the turns of other processes.
+    clock = time.thread_time if (args.device, args.threads) == ("cpu", 1) else time.perf_counter
+
     print(f"{'weights':22}{'MB':>6}{'perplexity':>12}{'tokens/s':>10}")
     for name, (dtype, options) in FORMS.items():
         model = sample.load(args.model, args.device).to(dtype)
@@ -81,8 +84,10 @@ def main() -> None:
             nn.quantize(model, *options)
         size = sum(x.size * x.dtype.itemsize for x in (*model.parameters(), *model.buffers()))
         score = perplexity(model, windows)
-        rate = tokens_a_second(sample.generate(model, tokens[:32], 16 * BLOCK))
+        added = sample.generate(model, tokens[:32], 8 * BLOCK, temperature=0)
+        rate = tokens_a_second(added, clock)
         print(f"{name:22}{size / 1e6:6.0f}{score:12.3f}{rate:10.1f}", flush=True)
+        del model
 
 
 if __name__ == "__main__":

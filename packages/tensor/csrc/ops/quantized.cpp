@@ -8,6 +8,9 @@
 namespace frazil::tensor {
 namespace {
 
+// Broadcasts first, so that the conversion fuses into what uses it.
+Array widened_to(const Array& x, const Shape& shape) { return widened(broadcast_to(x, shape)); }
+
 // A weight with an axis for its groups: (..., groups, levels per byte, bytes of a group).
 class Groups {
  public:
@@ -15,13 +18,14 @@ class Groups {
       : parts(levels_per_byte(levels.dtype())),
         bytes(levels.shape(-1) / scales.shape(-1)),
         levels_(reshape(levels, joined(scales.shape(), {1, bytes}))),
-        scales_(widened(reshape(scales, joined(scales.shape(), {1, 1})))),
-        offsets_(widened(reshape(offsets, scales_.shape()))) {}
+        scales_(reshape(scales, joined(scales.shape(), {1, 1}))),
+        offsets_(reshape(offsets, scales_.shape())) {}
 
   // Where a byte has two levels, a `shift` of 0 picks the first and one of 4 the second.
   Array values(const Operand& shift) const {
     const Array level = parts == 1 ? levels_ : bitwise_right_shift(levels_, shift) & 15;
-    return astype(level, scales_.dtype()) * scales_ + offsets_;
+    const Array scale = widened_to(scales_, level.shape());
+    return astype(level, scale.dtype()) * scale + widened_to(offsets_, level.shape());
   }
 
   const int64_t parts, bytes;
@@ -57,14 +61,20 @@ class QuantizedProduct final : public Primitive {
 
   // One sum over the bytes of a row, into which the unpacking fuses.
   Arrays decompose(const Arrays& in, const Specs& specs) const override {
-    const Groups weight(in[1], in[2], in[3]);
+    // Each row of x unpacks for itself, or the compiler would store the values for them to share.
+    const auto repeated = [&](int i) {
+      return broadcast_to(in[i], joined({in[0].shape(0)}, in[i].shape()));
+    };
+    const Groups weight(repeated(1), repeated(2), repeated(3));
     const Array x = reshape(in[0], {in[0].shape(0), 1, in[2].shape(1), weight.parts, weight.bytes});
     Array terms;
     for (int part = 0; part < weight.parts; ++part) {
-      terms = add_present(terms, widened(slice_axis(x, 3, part, 1)) * weight.values(4 * part));
+      const Array values = weight.values(4 * part);
+      terms = add_present(terms, widened_to(slice_axis(x, 3, part, 1), values.shape()) * values);
     }
     const Array total = sum(terms, {2, 3, 4});
-    return {astype(in.size() > 4 ? total + in[4] : total, specs[0].dtype)};
+    return {
+        astype(in.size() > 4 ? total + widened_to(in[4], total.shape()) : total, specs[0].dtype)};
   }
 };
 

@@ -6,6 +6,7 @@
 #include "compiler/flat.h"
 #include "cpu/memory.h"
 #include "exec/plan.h"
+#include "exec/stepper.h"
 #include "kernel/quantized.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
@@ -57,4 +58,21 @@ TEST_CASE("a few rows meet a quantised weight in a reduction, and many in a matr
   const bool equal = result.values == product({}, rows, levels).values;
   CHECK(equal);
   CHECK((result.peak_bytes < kOutputs * kDepth / 2) == (rows <= 4));
+}
+
+TEST_CASE("that reduction is one kernel, in 16 bits too") {
+  const StandIn device;
+  const DType levels = GENERATE(DType::Int8, DType::UInt8);
+  const int64_t rows = GENERATE(1, 4);
+  const auto input = [](const Shape& shape, DType dtype = DType::BFloat16) {
+    return placeholder({shape, dtype, kStandIn});
+  };
+  const Arrays in{input({rows, kDepth}),
+                  input({kOutputs, kDepth / levels_per_byte(levels)}, levels),
+                  input({kOutputs, kGroups}), input({kOutputs, kGroups}), input({kOutputs})};
+  const Array y = quantized_product(*linear(in[0], dequantize(in[1], in[2], in[3]), in[4]).node());
+  const Plan plan(in, y.node()->primitive->decompose(in, {y.spec()}), single_use());
+  const auto& steps = plan.schedule().steps;
+  INFO(plan.describe());
+  CHECK(std::count_if(steps.begin(), steps.end(), [](const Step& s) { return !is_view(s); }) == 1);
 }

@@ -173,3 +173,13 @@ def test_a_refusal_changes_nothing(options, message):
     with pytest.raises(ValueError, match=message):
         nn.quantize(model, **options)
     assert list(model.state_dict()) == ["0.weight", "0.bias", "1.weight", "1.bias"]
+
+
+def test_eight_bits_export_to_onnx(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    model = nn.quantize(nn.Sequential(nn.Embedding(9, 64), nn.Linear(64, 5)))
+    tokens = ft.asarray([8, 0, 3])
+    ft.onnx.export(model, (tokens,), tmp_path / "model.onnx")
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    (got,) = session.run(None, {session.get_inputs()[0].name: np.asarray(tokens)})
+    np.testing.assert_allclose(got, model(tokens), atol=1e-5)
