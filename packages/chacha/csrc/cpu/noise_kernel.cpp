@@ -9,7 +9,7 @@ namespace {
 constexpr int kLanes = FRAZIL_SIMD_BYTES / 4;
 
 // QuickNoise's answers for the first `count` blocks, and the leads of their attempts. Says whether
-// an answer is NaN. Two short loops overlap their iterations better than one long one.
+// an answer is NaN. Short loops overlap their iterations better than one long one.
 template <bool kGaussian, bool kWide>
 bool answer(const QuickNoise quick, const Batch& blocks, int count, double* __restrict noise,
             float* __restrict leads) {
@@ -20,13 +20,22 @@ bool answer(const QuickNoise quick, const Batch& blocks, int count, double* __re
     const QuickNoise::Attempt attempt = quick.choose<kGaussian, kWide, kBatch>(words + i);
     low[i] = attempt.low, high[i] = attempt.high, sign[i] = attempt.sign, leads[i] = attempt.lead;
   }
+  double s[kBatch], exponent[kBatch];
+  for (int i = 0; i < lanes; ++i) {
+    const QuickNoise::Reduced x = QuickNoise::reduce(low[i], high[i]);
+    s[i] = x.s, exponent[i] = x.exponent;
+  }
+  for (int i = 0; i < lanes; ++i) noise[i] = QuickNoise::negative_log({s[i], exponent[i]});
   u64 any = 0;
   for (int i = 0; i < lanes; ++i) {
-    noise[i] = quick.value({low[i], high[i], sign[i], 0});
+    noise[i] = quick.signed_floor(noise[i], sign[i]);
     any |= bit_cast<u64>(noise[i] - noise[i]);
   }
   return any;
 }
+
+// An integer below 2^51 in size. Vectors before AVX-512 have no such conversion.
+CHACHA_INLINE i64 whole(double x) { return bit_cast<i64>(x + 0x1.8p52) - bit_cast<i64>(0x1.8p52); }
 
 template <Type kType>
 void run_add_noise(const NoiseGrid grid, Type runtime_type, int count, const void* values,
@@ -34,7 +43,10 @@ void run_add_noise(const NoiseGrid grid, Type runtime_type, int count, const voi
   const Type type = kType == Type::none ? runtime_type : kType;
   const int size = size_of(type);
   for (int i = 0; i < count; ++i) {
-    store(out, i, size, grid.add(type, values ? load(values, i, size) : 0, noise[i]));
+    const u64 bits = values ? load(values, i, size) : 0;
+    store(out, i, size,
+          is_float(type) ? grid.add(type, bits, noise[i])
+                         : NoiseGrid::add_saturating(type, bits, whole(noise[i])));
   }
 }
 
@@ -79,6 +91,7 @@ void add_noise(const NoiseGrid& grid, Type type, int count, const void* values, 
   const auto run = type == Type::float32    ? run_add_noise<Type::float32>
                    : type == Type::float64  ? run_add_noise<Type::float64>
                    : type == Type::bfloat16 ? run_add_noise<Type::bfloat16>
+                   : type == Type::float16  ? run_add_noise<Type::float16>
                    : type == Type::int32    ? run_add_noise<Type::int32>
                    : type == Type::int64    ? run_add_noise<Type::int64>
                                             : run_add_noise<Type::none>;

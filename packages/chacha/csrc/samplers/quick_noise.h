@@ -52,12 +52,75 @@ class QuickNoise {
   CHACHA_INLINE bool is_spent(float lead) const { return lead < -margin_; }
 
   CHACHA_INLINE double value(Attempt attempt) const {
-    const double length = negative_log(attempt.low, attempt.high);
+    return signed_floor(negative_log(reduce(attempt.low, attempt.high)), attempt.sign);
+  }
+
+  // The three steps of `value` follow. A CPU gives each a loop of its own.
+
+  // The number 2^exponent (1 + s) / (1 - s), where |s| < 0.172.
+  struct Reduced {
+    double s;
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+    i32 exponent;
+#else
+    double exponent;
+#endif
+  };
+
+  // (high 2^32 + low) / 2^64.
+  static CHACHA_INLINE Reduced reduce(u32 low, u32 high) {
+    // Each word is the mantissa of a double: vectors before AVX-512 cannot convert 64 bits.
+    const double upper = bit_cast<double>(0x4130000000000000 | high) - (0x1p20 + 0x1p-12);
+    const u64 u = bit_cast<u64>(upper + bit_cast<double>(0x3f30000000000000 | low));
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+    const i32 exponent = static_cast<i32>(static_cast<u32>(u >> 32) - 0x3fe6a09e) >> 20;
+    const double m = bit_cast<double>(u - (u64{static_cast<u32>(exponent) << 20} << 32));
+    return {divide(m - 1, m + 1), exponent};
+#else  // The same in 64-bit lanes alone, which spares a vector its shuffles.
+    const u64 root = 0x3fe6a09e00000000, moved = u + (0x3ff0000000000000 - root);
+    const double m = bit_cast<double>((moved & 0xfffffffffffff) + root);
+    const double exponent = bit_cast<double>(0x4330000000000000 | moved >> 52) - (0x1p52 + 1023);
+    return {divide(m - 1, m + 1), exponent};
+#endif
+  }
+
+  // -ln x within 2^-45.5, if it is below 13. The series errs by 2^-46.3.
+  static CHACHA_INLINE double negative_log(Reduced x) {
+    const double z = x.s * x.s;
+    double sum = -2.0 / 15;
+    CHACHA_UNROLL
+    for (int k = 13; k > 0; k -= 2) sum = mul_add(sum, z, -2.0 / k);
+    return mul_add(x.exponent, -0.6931471805599453, x.s * sum);
+  }
+
+  // floor(scale length), negated if `sign_word` is odd; NaN if the length's error could change it.
+  CHACHA_INLINE double signed_floor(double length, u32 sign_word) const {
     const double centred = mul_add(length, scale_, -0.5), y = (centred + 0x1.8p52) - 0x1.8p52;
-    const double sign = bit_cast<double>(0x3ff0000000000000 | u64{attempt.sign} << 63);
+    const double sign = bit_cast<double>(0x3ff0000000000000 | u64{sign_word} << 63);
     // Below 12.4, the unread tail of U moves the logarithm by less than 2^-46. -0 is no answer.
     const bool certain = (length < 12.4) & (fabs(centred - y) < reach_) & (y + sign >= 0);
     return certain ? y * sign : bit_cast<double>(u64{0x7ff8} << 48);
+  }
+
+  // exp(-(x - 1)² / 2) within 2^-18, where x = -ln(word / 2^32).
+  static CHACHA_INLINE float wide_chance(u32 word) {
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+    return bell(rough_negative_log(word));
+#else
+    // One minimax rational function is a third of the work of a logarithm and an exponential.
+    const float u = unit(word);
+    constexpr float kAbove[] = {-0.901752717f, 3.81225764f, -0.0163920865f, 3.20247472e-5f,
+                                -2.20310522e-8f};
+    constexpr float kBelow[] = {1.43766693f, 0.324891383f, 0.0263613089f, 7.12768082e-4f,
+                                6.25413448e-6f};
+    float above = 0.0880046236f, below = u + 2.12710051f;
+    CHACHA_UNROLL
+    for (int i = 0; i < 5; ++i) {
+      above = OneLane::mul_add(above, u, kAbove[i]);
+      below = OneLane::mul_add(below, u, kBelow[i]);
+    }
+    return above * u / below;
+#endif
   }
 
  private:
@@ -69,7 +132,7 @@ class QuickNoise {
   template <bool kGaussian, bool kWide>
   CHACHA_INLINE float acceptance_lead(u32 u, u32 sign, u32 v) const {
     if constexpr (kWide) {
-      return kGaussian ? bell(rough_negative_log(u)) - unit(v) : 1;
+      return kGaussian ? wide_chance(u) - unit(v) : 1;
     } else {
       const float length = rough_negative_log(u), real = narrow_ * lesser(length, 8.0f);
       const i32 whole = static_cast<i32>(real);
@@ -135,20 +198,6 @@ class QuickNoise {
 #else
     return a / b;
 #endif
-  }
-
-  // -ln((high 2^32 + low) / 2^64) within 2^-45.5, if it is below 13. The series errs by 2^-46.3.
-  static CHACHA_INLINE double negative_log(u32 low, u32 high) {
-    // Each word is the mantissa of a double: vectors before AVX-512 cannot convert 64 bits.
-    const double upper = bit_cast<double>(0x4130000000000000 | high) - (0x1p20 + 0x1p-12);
-    const u64 u = bit_cast<u64>(upper + bit_cast<double>(0x3f30000000000000 | low));
-    const i32 exponent = static_cast<i32>(static_cast<u32>(u >> 32) - 0x3fe6a09e) >> 20;
-    const double m = bit_cast<double>(u - (u64{static_cast<u32>(exponent) << 20} << 32));
-    const double s = divide(m - 1, m + 1), z = s * s;
-    double sum = -2.0 / 15;
-    CHACHA_UNROLL
-    for (int k = 13; k > 0; k -= 2) sum = mul_add(sum, z, -2.0 / k);
-    return mul_add(exponent, -0.6931471805599453, s * sum);
   }
 
   double scale_, reach_;

@@ -120,6 +120,17 @@ TEST_CASE("at a boundary, the quick sampler is right or gives no answer") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("the quick chance of acceptance is within half its margin") {
+  double worst = 0;
+  // Every small word, and then words 2^-16 of their size apart.
+  for (u64 word = 0; word >> 32 == 0; word += 1 + (word >> 16)) {
+    const double distance = -std::log((word + 0.5) * 0x1p-32) - 1;
+    const double error = QuickNoise::wide_chance(word) - std::exp(-distance * distance / 2);
+    if (!(std::fabs(error) <= worst)) worst = std::fabs(error);
+  }
+  CHECK(worst < 0x1p-19);
+}
+
 TEST_CASE("Gumbel noise is accurate from one tail to the other") {
   const auto noise = [](u64 high, u64 low) {
     const u32 words[] = {u32(high), u32(high >> 32), u32(low), u32(low >> 32)};
