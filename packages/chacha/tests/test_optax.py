@@ -2,6 +2,8 @@
 
 import pickle
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -64,6 +66,38 @@ def test_a_state_restored_in_another_process_has_new_noise(monkeypatch):
     assert (transformation.update(ZEROS, pickle.loads(saved))[0] != here).mean() > 0.99
 
 
+def test_a_forked_child_is_another_process():
+    program = """
+import os
+from frazil.chacha.optax import _aggregate
+parents = _aggregate._THIS_PROCESS
+if os.fork() == 0:
+    os._exit(_aggregate._THIS_PROCESS == parents)
+assert os.wait()[1] == 0 and _aggregate._THIS_PROCESS == parents
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+def test_groups_of_parameters_that_share_a_key_have_noise_of_their_own(key):
+    groups = dict.fromkeys("ab", aggregate(1.0, 1.0, key))
+    transformation = optax.partition(groups, ["a", "b"])
+    means, _ = transformation.update([ZEROS, ZEROS], transformation.init([ZEROS[0], ZEROS[0]]))
+    assert abs(np.corrcoef(*means)[0, 1]) < 0.06
+
+
+def test_a_batchs_gradient_is_not_taken_for_its_examples(key):
+    transformation = aggregate(1.0, 1.0, key)
+    with pytest.raises(ValueError, match="for each example"):
+        transformation.update(ZEROS, transformation.init(ZEROS), ZEROS)
+    assert transformation.update(ZEROS, transformation.init(ZEROS[0]), ZEROS[0])[0].shape == (5000,)
+
+
+def test_numbers_in_bfloat16_are_multiplied_exactly(key):
+    clip, multiplier = 1.0625, 1.03125  # bfloat16 holds these, and rounds their product down.
+    narrow = aggregate(jnp.bfloat16(clip), jnp.bfloat16(multiplier), key)
+    assert_array_equal(once(narrow, ZEROS), once(aggregate(clip, multiplier, key), ZEROS))
+
+
 def test_an_example_that_is_not_finite_counts_as_zero():
     gradients = [
         np.float32([[3, 4], [np.nan, 1], [1, 1], [1e30, 0]]),
@@ -88,7 +122,7 @@ def test_its_numbers_may_be_scheduled():
         (lambda: aggregate(1.0, 1.0, 0), TypeError, r"chacha\.key\(\), got int"),
         (lambda: aggregate(1.0, 1.0, jax.random.key(0)), TypeError, "fry"),
         (lambda: aggregate(-1.0, -1.0), ValueError, "l2_norm_clip"),
-        (lambda: aggregate(1.0, 1.0, expected_batch_size=0), ValueError, "positive"),
+        (lambda: aggregate(1.0, 1.0, expected_batch_size=np.int64(0)), ValueError, "positive"),
         (lambda: once(aggregate(1.0, 1.0), [ZEROS, ZEROS.T]), ValueError, "for each example"),
         (lambda: once(aggregate(1.0, 1.0), ZEROS[:0]), ValueError, "empty"),
         (lambda: once(aggregate(1.0, 1.0), ZEROS.astype("c8")), TypeError, "complex64"),

@@ -19,6 +19,7 @@ from .._noise import add_gaussian_noise
 _NAME = "chacha.optax.differentially_private_aggregate"
 # Folded into keys from the system, so that a state restored in a new process gives new noise.
 _THIS_PROCESS = os.urandom(32)
+os.register_at_fork(after_in_child=lambda: globals().update(_THIS_PROCESS=os.urandom(32)))
 
 
 class State(NamedTuple):
@@ -38,6 +39,19 @@ def _key_from_the_system() -> jax.Array:
     return jax.random.wrap_key_data(words, impl="chacha20")
 
 
+def _key_of_the_group(key: jax.Array, params: Any) -> jax.Array:
+    """optax.partition and optax.masked start a state for each group of parameters, from one key."""
+    leaves = jax.tree.leaves(params, is_leaf=lambda x: isinstance(x, optax.MaskedNode))
+    mask = bytes(isinstance(x, optax.MaskedNode) for x in leaves)
+    return fold_in(key, mask) if any(mask) else key
+
+
+def _widened(number: Any) -> Any:
+    """optax.inject_hyperparams gives numbers the parameters' dtype, too coarse for a product."""
+    narrow = hasattr(number, "dtype") and number.dtype.itemsize < 4
+    return number.astype(np.float32) if narrow else number
+
+
 def _clipped_sums(leaves: list[jax.Array], bound: ArrayLike) -> list[jax.Array]:
     """In float32 at least, and without matrix products, which a GPU would round to 10 bits."""
     wide = [x if x.dtype == np.float64 else x.astype(np.float32) for x in leaves]
@@ -53,9 +67,11 @@ def _clipped_sums(leaves: list[jax.Array], bound: ArrayLike) -> list[jax.Array]:
     return sums
 
 
-def _batch_size(leaves: list[jax.Array]) -> int:
+def _batch_size(leaves: list[jax.Array], params: list[Any]) -> int:
     sizes = {x.shape[:1] for x in leaves}
-    if len(sizes) != 1 or sizes == {()}:
+    # The rows of a batch's gradient would pass for examples, and the noise be too small for them.
+    summed = [x.shape for x in leaves] == [np.shape(x) for x in params]
+    if len(sizes) != 1 or sizes == {()} or summed:
         raise ValueError(
             f"{_NAME}: expected a gradient for each example, along a first axis of one length in "
             f"every leaf, got shapes {[x.shape for x in leaves]}; use jax.vmap(jax.grad(loss))"
@@ -92,24 +108,25 @@ def differentially_private_aggregate(
     for name, number in numbers.items():
         if not isinstance(number, jax.core.Tracer) and not 0 <= float(number) < np.inf:  # type: ignore[arg-type]
             raise ValueError(f"{_NAME}: {name} must be finite and not negative, got {number}")
-    if isinstance(expected_batch_size, int | float) and not expected_batch_size > 0:
+    visible = not isinstance(expected_batch_size, jax.core.Tracer | None)
+    if visible and not 0 < float(expected_batch_size) < np.inf:  # type: ignore[arg-type]
         raise ValueError(
             f"{_NAME}: expected_batch_size must be positive, got {expected_batch_size}"
         )
 
     def init(params: Any) -> State:
-        return State(_key_from_the_system() if key is None else key)
+        return State(_key_from_the_system() if key is None else _key_of_the_group(key, params))
 
     def update(updates: Any, state: State, params: Any = None) -> tuple[Any, State]:
         leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, updates))
-        size = _batch_size(leaves)
+        size = _batch_size(leaves, jax.tree.leaves(params))
         if size == 0 and expected_batch_size is None:
             raise ValueError(f"{_NAME}: the batch is empty, so give expected_batch_size")
         divisor = size if expected_batch_size is None else expected_batch_size
         successor, noise_key = jax.random.split(state.rng_key)
         if key is None:
             noise_key = fold_in(noise_key, _THIS_PROCESS)
-        sigma = l2_norm_clip * noise_multiplier
+        sigma = _widened(l2_norm_clip) * _widened(noise_multiplier)
         sums = add_gaussian_noise(noise_key, _clipped_sums(leaves, l2_norm_clip), sigma)
         means = [(x / divisor).astype(leaf.dtype) for x, leaf in zip(sums, leaves, strict=True)]
         return jax.tree.unflatten(structure, means), State(successor)
