@@ -47,6 +47,33 @@ def test_vmap_needs_a_key_for_each_row(key, name):
     assert_array_equal(jax.vmap(use, (None, 0))(keys[0], ROWS[:1]), expected[:1])
 
 
+@pytest.mark.parametrize("name", USES)
+def test_a_trace_needs_a_key_for_each_call(key, name):
+    use, rows = USES[name], list(ROWS)
+
+    def each_leaf(k, tree):
+        return jax.tree.map(partial(use, k), tree)
+
+    with pytest.raises(ValueError, match=r"two calls.*whole tree"):
+        jax.jit(each_leaf)(key, rows)
+    with pytest.raises(ValueError, match="two calls"):
+        jax.jit(partial(each_leaf, key))(rows)
+    apart = jax.jit(lambda k, tree: list(map(use, split(k, 4), tree)))
+    assert_array_equal(apart(key, rows), list(map(use, split(key, 4), rows)))
+
+
+def test_a_key_may_come_again_where_its_noise_hides_nothing_else(key):
+    def branches(k, x):
+        return jax.lax.cond(x[0] > 0, lambda: noised(k, x), lambda: noised(k, -x))
+
+    expected = noised(key, ROWS[0])
+    with jax.checking_leaks():
+        assert_array_equal(jax.jit(branches)(key, ROWS[0]), expected)
+        for _ in range(2):
+            twice = jax.jit(lambda x: [noised(key, x), noised(key, x), USES["Laplace"](key, -x)])
+            assert_array_equal(twice(ROWS[0])[1], expected)
+
+
 def test_each_of_nested_vmaps_needs_keys(key):
     table = np.stack([ROWS, ROWS + 1])
     with pytest.raises(ValueError, match="axis of vmap"):

@@ -222,6 +222,23 @@ def test_views_are_filled_in_c_order_and_their_neighbours_kept(library):
     assert back(chacha.Generator().normal_(there(np.zeros((0, 3))))).shape == (0, 3)
 
 
+def test_overlapping_windows_are_refused():
+    windows = np.lib.stride_tricks.sliding_window_view(np.zeros(9), 3, writeable=True)
+    generator = chacha.Generator(SECRET)
+    for view in (windows, windows[::2], windows[::-1].T):
+        with pytest.raises(ValueError, match="overlap"):
+            generator.add_gaussian_noise_(view, 1.0)
+    assert len(np.unique(generator.add_gaussian_noise_(windows[::3, ::-2], 1.0))) == 6
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_a_masked_view_keeps_its_mask_and_is_noised_under_it(hard):
+    array = np.ma.array(np.zeros((3, 3)), mask=np.eye(3), hard_mask=hard)
+    chacha.Generator(SECRET).add_laplace_noise_(array.T, 1.0)
+    assert_array_equal(array.mask, np.eye(3))
+    assert array.data.all()
+
+
 def test_numpy_arrays_of_the_other_byte_order():
     native, swapped = (chacha.Generator(SECRET).normal_(np.zeros(9, t)) for t in ("<f8", ">f8"))
     assert_array_equal(native, swapped)
@@ -238,6 +255,7 @@ def test_threads_never_share_values():
     ("call", "error", "message"),
     [
         (lambda g: g.normal_(jnp.zeros(3)), TypeError, "NumPy, torch or CuPy"),
+        (lambda g: g.add_laplace_noise_(np.ones(3).sum(), 1), TypeError, r"np\.array\(x\)"),
         (lambda g: g.normal_(np.zeros(3, int)), TypeError, "got int64"),
         (lambda g: g.normal_(np.frombuffer(bytes(8))), ValueError, "read-only"),
         (lambda g: g.normal_(np.zeros(3), 0, -1), ValueError, "std=-1.0"),
@@ -263,3 +281,7 @@ def test_torch_autograd_is_respected():
         loss.backward()
     with pytest.raises(ValueError, match="broadcast"):
         generator.normal_(torch.zeros(1).expand(3))
+    with pytest.raises(ValueError, match="overlap"):
+        generator.normal_(torch.zeros(5).unfold(0, 3, 1))
+    with pytest.raises(ValueError, match=r"torch\.func.*outside"):
+        torch.func.grad(lambda x: x * generator.normal_(torch.empty(())))(torch.ones(()))

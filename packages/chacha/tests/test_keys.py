@@ -129,7 +129,7 @@ def test_grad_through_scan_and_remat(key):
     "use",
     [
         chacha.normal,
-        lambda k: chacha.add_gaussian_noise(k, [1.0, 2.0], 1.0),
+        jax.jit(lambda k: chacha.add_gaussian_noise(k, [1.0, 2.0], 1.0)),
         lambda k: jax.grad(lambda x: chacha.uniform(k, maxval=x))(2.0),
     ],
 )

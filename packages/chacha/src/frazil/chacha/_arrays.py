@@ -26,11 +26,15 @@ def is_instance(array: Any, module: str, name: str) -> bool:
 
 
 def _refuse_overlap(operation: str, shape: Any, strides: Any) -> None:
-    if 0 not in shape and any(n > 1 and s == 0 for n, s in zip(shape, strides, strict=True)):
-        raise ValueError(
-            f"{operation}: the array is broadcast (strides {tuple(strides)}), so its elements "
-            "would share values; fill a copy"
-        )
+    """Each axis must step past all that the axes of shorter strides reach."""
+    reach = 0
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride <= reach and 0 not in shape:
+            raise ValueError(
+                f"{operation}: the array is broadcast or its windows overlap (strides "
+                f"{tuple(strides)}), so its elements could share values; fill a copy"
+            )
+        reach += stride * (length - 1)
 
 
 def _fill_numpy(operation: str, array: np.ndarray, fill: Fill) -> None:
@@ -43,7 +47,7 @@ def _fill_numpy(operation: str, array: np.ndarray, fill: Fill) -> None:
         dense = np.array(array, array.dtype.newbyteorder("="), order="C")
     fill(np.asarray(dense).ravel().view(np.uint8))
     if dense is not array:
-        array[...] = dense
+        np.asarray(array)[...] = dense  # A masked array would lose its mask, or keep old values.
 
 
 def _fill_cupy(operation: str, array: Any, fill: Fill) -> None:
@@ -68,11 +72,19 @@ def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
         )
     if array.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"{operation}: the tensor requires grad; fill it under torch.no_grad()")
-    _refuse_overlap(operation, array.shape, array.stride())
+    if not array.is_contiguous():
+        _refuse_overlap(operation, array.shape, array.stride())
     dense = array.resolve_neg().contiguous()
-    if dense.data_ptr() % dense.element_size():
+    try:
+        address = dense.data_ptr()
+    except RuntimeError as error:
+        raise ValueError(
+            f"{operation}: the tensor has no memory of its own, as inside torch.func's "
+            "transformations; fill one outside, and pass it in"
+        ) from error
+    if address % dense.element_size():
         dense = dense.clone()
-    if dense.numel() and not dense.data_ptr():
+    if dense.numel() and not address:
         raise ValueError(
             f"{operation}: a {type(array).__name__} has no memory of its own; fill its local tensor"
         )
@@ -104,7 +116,9 @@ def adapt(operation: str, array: Any) -> tuple[str, Callable[[str, Any, Fill], N
         return str(array.dtype).removeprefix("torch."), _fill_torch
     if is_instance(array, "cupy", "ndarray"):
         return _name(array.dtype), _fill_cupy
+    remedy = "a fill works in place, so give it np.array(x) and use the result"
+    if is_instance(array, "jax", "Array"):
+        remedy = "JAX arrays cannot change, so draw those with chacha.key()"
     raise TypeError(
-        f"{operation}: expected a NumPy, torch or CuPy array, got {type(array).__name__}; JAX "
-        "arrays cannot change, so draw those with chacha.key()"
+        f"{operation}: expected a NumPy, torch or CuPy array, got {type(array).__name__}; {remedy}"
     )

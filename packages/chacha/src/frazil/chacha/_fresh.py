@@ -1,9 +1,10 @@
-"""Refuses one key for different values, under vmap, shard_map and JAX's loops.
+"""Refuses one key for different values, under vmap, shard_map and JAX's loops, and in one trace.
 
 The same noise on two values cancels in their difference, and so does one noise at two scales. What
 JAX's types show is refused while tracing. Where they cannot tell, keys are compared at run time.
 """
 
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -96,6 +97,22 @@ def _compare_shards(operation: str, axes: tuple[Any, ...], words: Any, hidden: l
     return distinct_p.bind(pair, operation=operation, by_types=False)[0]
 
 
+# For each trace, and each operation and key in it: the key and the tracers that it first hid. The
+# references are weak, as a tracer keeps its trace alive.
+_uses: weakref.WeakKeyDictionary[Any, dict[Any, list[Any]]] = weakref.WeakKeyDictionary()
+
+
+def _refuse_second_use(operation: str, key: jax.Array, traced: list[Any]) -> None:
+    """The branches of a cond have a trace each, so they may share a key."""
+    uses = _uses.setdefault(_jax_private.current_trace(), {})
+    first = uses.get((operation, id(key)))
+    if not first or first[0]() is not key:
+        uses[operation, id(key)] = [weakref.ref(x) for x in (key, *traced)]
+    elif [id(reference()) for reference in first[1:]] != [id(x) for x in traced]:
+        remedy = "Give a whole tree to one call, or give each call a key from jax.random.split"
+        raise _shared_key(operation, "between two calls", remedy)
+
+
 def fresh_words(operation: str, key: jax.Array, hidden: Sequence[Any]) -> jax.Array:
     """The words of a key that will make noise for `hidden`: the values and their scales."""
     mark_used(key)
@@ -103,6 +120,7 @@ def fresh_words(operation: str, key: jax.Array, hidden: Sequence[Any]) -> jax.Ar
     traced = [x for x in hidden if isinstance(x, jax.core.Tracer)]
     if not traced:
         return words
+    _refuse_second_use(operation, key, traced)
     _jax_private.inspect_loops(_inspect_loop)  # A jitted function cannot see the loop around it.
     mesh = jax.sharding.get_abstract_mesh()
     axes = tuple(axis for axis in mesh.manual_axes if mesh.shape[axis] > 1)

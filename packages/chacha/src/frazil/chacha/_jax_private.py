@@ -71,14 +71,14 @@ def varying_axes(x: Any) -> frozenset[Any]:
     return aval.mat.varying if hasattr(aval, "mat") else aval.vma
 
 
-def _current_trace() -> Any:
+def current_trace() -> Any:
     with take_current_trace() as trace:
         return trace
 
 
 def is_replayed() -> bool:
     """Whether the caller runs once for many calls or rows. Differentiation alone does neither."""
-    trace = _current_trace()
+    trace = current_trace()
     while type(trace).__name__ in ("JVPTrace", "LinearizeTrace"):
         trace = trace.parent_trace
     return trace is not None and type(trace).__name__ != "EvalTrace"
