@@ -70,3 +70,12 @@ def test_weights_give_parseval_s_identity(make_grid, noise, mesh, shape, pad):
         assert weights.sum() == x.size
         total = (weights * abs(transform(grid.put(x), "ortho")) ** 2).sum()
         assert total == pytest.approx(np.sum(x**2), rel=1e-13)
+
+
+def test_single_precision_holds_for_a_bin_of_many_modes():
+    x = np.zeros((2, 512, 512), np.float32)
+    x[0, 0, 0] = 1.1  # Every mode has the same power, so rounding errors do not cancel.
+    edges = [0, 0.5, 6]
+    found = Grid(x.shape).power_spectrum(x, bins=edges)
+    for values, truth in zip(found, histogram(x, x, (1, 1, 1), edges), strict=True):
+        np.testing.assert_allclose(values, truth, rtol=1e-5)

@@ -13,6 +13,7 @@ from . import _arguments, _spectral
 from ._layout import Form, Layout, Spec, clear_padding, line_along
 
 MAX_BINS = 2**16
+_MIN_RUN = 256  # Of the modes that are binned together.
 
 
 class PowerSpectrum(NamedTuple):
@@ -88,12 +89,19 @@ def power_spectrum(
         return total
 
     def binned(values: jax.Array) -> jax.Array:
-        """Sums over each bin: plane by plane first, which keeps rounding errors small."""
-        index = jnp.searchsorted(limits, squares(), "right", method="scan_unrolled")
-        plane = jax.lax.broadcasted_iota(index.dtype, form.block, 0)
+        """Sums over each bin.
+
+        A scatter adds its terms one by one, so its rounding error grows with their number. Each
+        short run of modes therefore has bins of its own, and a reduction adds those up.
+        """
+        # The barrier keeps the compiler from folding the search into grid-sized constants.
+        table = jax.lax.optimization_barrier(jnp.asarray(limits))
+        index = jnp.searchsorted(table, squares(), "right", method="scan_unrolled")
+        cells, length = math.prod(form.block), max(_MIN_RUN, 2 * count)
+        run = jax.lax.iota(np.uint32, cells).reshape(form.block) // np.uint32(length)
         values *= jax.lax.broadcast_to_rank(_weights(layout, form, half, dtype), values.ndim)
-        shape = (*values.shape[: -layout.rank], form.block[0], count + 2)
-        sums = jnp.zeros(shape, dtype).at[..., plane, index].add(values)
+        shape = (*values.shape[: -layout.rank], -(-cells // length), count + 2)
+        sums = jnp.zeros(shape, dtype).at[..., run.astype(index.dtype), index].add(values)
         return jax.lax.psum(sums[..., 1:-1].sum(-2), names)
 
     modes = layout.per_shard(lambda: binned(jnp.ones(form.block, dtype)), ((),))
