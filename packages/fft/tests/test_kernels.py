@@ -235,6 +235,17 @@ def test_solves(on, noise, close, gpu_name, shape, boundary, dtype):
     assert plans != []
 
 
+@pytest.mark.parametrize("kind", ["periodic", "dirichlet"])
+def test_a_mode_that_alpha_annihilates_is_left_out(on, close, kind):
+    on("t4")
+    grid = cuda_grid((12, 10), boundary=kind)
+    i, j = (2 * np.pi * (np.arange(n) + 0.5) / n for n in grid.shape)
+    resonant, other = (np.outer(np.sin(m * i), np.sin(j)).astype("f4") for m in (3, 1))
+    alpha = -((2 * np.pi) ** 2) * (9 / 144 + 1 / 100)
+    result = jax.jit(grid.solve_helmholtz)(resonant + other, alpha)
+    close(result, other / ((2 * np.pi) ** 2 * 8 / 144), slack=10)
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_random_smooth_shapes_on_a_gpu(gpu, noise, close, seed):
     rng, rank = random.Random(seed), 2 + seed % 2

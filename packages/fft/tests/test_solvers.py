@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.integrate
 import scipy.signal
 import scipy.special
@@ -169,6 +170,25 @@ def test_helmholtz_is_differentiable_in_alpha(make_grid, noise, close, boundary)
     )
     values, slopes = np.asarray(values), np.asarray(slopes)
     assert slopes[1] == pytest.approx((values[2] - values[0]) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("mesh", "boundary"),
+    [("single", "periodic"), ("pencil-auto/xla", "periodic"), ("slab", "neumann")],
+)
+def test_a_mode_that_alpha_annihilates_is_left_out(make_grid, noise, close, mesh, boundary, dtype):
+    shape, sides, periodic = (8, 6, 10), np.array([0.7, 2.1, 1.4]), boundary == "periodic"
+    grid = make_grid(shape, mesh, spacing=sides / shape, boundary=boundary)
+    there, back = (np.fft.fftn, np.fft.ifftn) if periodic else (scipy.fft.dctn, scipy.fft.idctn)
+    modes = [np.rint(2 * n * np.fft.fftfreq(n)) if periodic else np.arange(n) for n in shape]
+    squares = sum((m * parts) ** 2 for m, parts in zip(np.ix_(*modes), (6, 2, 3), strict=True))
+    unit, x, jitted = (np.pi / 4.2) ** 2, noise(shape, dtype), jax.jit(grid.solve_helmholtz)
+    for resonant in np.unique(squares)[1:40:3]:
+        gaps = np.where(squares == resonant, np.inf, resonant - squares)
+        expected = back(there(x.astype(float)) / (unit * gaps)).real
+        for solve in (grid.solve_helmholtz, jitted):
+            close(solve(grid.put(x), float(-unit * resonant)), expected, slack=100)
 
 
 @pytest.mark.parametrize("mesh", ["single", "batch"])

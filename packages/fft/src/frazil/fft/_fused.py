@@ -34,6 +34,26 @@ def reciprocal(total: jax.Array) -> jax.Array:
     return jnp.where(total == 0, 0, 1 / jnp.where(total == 0, 1, total))
 
 
+def cancels(total: jax.Array, alpha: jax.Array) -> jax.Array:
+    """Whether k² + α is zero but for the rounding of α, of k² and of their units."""
+    return jnp.abs(total) <= -4 * float(np.finfo(total.dtype).eps) * alpha
+
+
+@jax.custom_jvp
+def shifted(squares: jax.Array, alpha: jax.Array) -> jax.Array:
+    """`squares + alpha`, as the `across` of `inverse_squares`.
+
+    Where that is minus the square of an integer but for rounding, it is so exactly. The mode that
+    the operator annihilates is then left out, and not divided by a rounding error.
+    """
+    total = squares + alpha
+    nearest = -(jnp.round(jnp.sqrt(jnp.maximum(-total, 0))) ** 2)
+    return jnp.where(cancels(total - nearest, alpha), nearest, total)
+
+
+shifted.defjvp(lambda primals, tangents: (shifted(*primals), tangents[0] + tangents[1]))
+
+
 def inverse_squares(across: jax.Array, length: int, axis: int) -> jax.Array:
     """1 / (mode² + across) for the modes of `axis`, and 0 where that sum is 0."""
     shape = [length if a == axis % across.ndim else 1 for a in range(across.ndim)]

@@ -304,7 +304,8 @@ class Grid(Domain):
         Args:
             x: The source, a real field.
             alpha: One real number α, which may be traced and differentiated. A mode with k² + α = 0
-                is left out. In free space a negative α is refused, or gives NaN if it is traced.
+                to within rounding is left out. In free space a negative α is refused, or gives NaN
+                if it is traced.
 
         Returns:
             The solution φ, a real field.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import _arguments, _free_space, _walls
+from ._fused import shifted
 from ._layout import Layout, Spec, sum_of_lines
 from ._spectral import convolve_shard, fundamentals, mode_numbers
 
@@ -23,7 +24,7 @@ def _periodic(
     # The kernel adds the squares of axis 0, which are those of integers.
     lines = {axis: squares(axis) for axis in range(1, layout.rank)}
     across = sum_of_lines(lines, layout.spectrum(half=True), x.dtype)
-    across = jax.lax.broadcast_to_rank(across if alpha is None else across + alpha, x.ndim)
+    across = jax.lax.broadcast_to_rank(across if alpha is None else shifted(across, alpha), x.ndim)
     return convolve_shard(x, across, layout, scale, reciprocal=True)
 
 

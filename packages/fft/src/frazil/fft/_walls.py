@@ -11,7 +11,7 @@ import numpy as np
 from jax.interpreters import ad, batching
 
 from . import _kernels, _series
-from ._fused import reciprocal
+from ._fused import cancels, reciprocal, shifted
 from ._layout import Layout, line_along, sum_of_lines
 from ._primitive import define
 from ._separable import line_step, there_and_back
@@ -50,6 +50,7 @@ def _axis_by_axis(x: jax.Array, alpha: Any, box: Box) -> jax.Array:
     total = alpha
     for axis, line in enumerate(box.squares()):
         total = total + line_along(line.astype(x.dtype), layout.spectrum(), axis)
+    total = jnp.where(cancels(total, alpha), 0, total)
     factor = jax.lax.broadcast_to_rank(box.scale * reciprocal(total), x.ndim)
     return there_and_back(x, layout, there, lambda y: back(there(y, 0) * factor, 0), back)
 
@@ -61,7 +62,7 @@ def _lower(x: jax.Array, alpha: jax.Array, *, box: Box, platform: str) -> jax.Ar
         # The kernel adds the squares of integers for axis 0, and with walls those count half waves.
         weight = 1 if box.boundary[0] == "periodic" else 4
         lines = {a: weight * line for a, line in enumerate(box.squares()) if a > 0}
-        across = sum_of_lines(lines, box.layout.spectrum(), x.dtype) + weight * alpha
+        across = shifted(sum_of_lines(lines, box.layout.spectrum(), x.dtype), weight * alpha)
         scale = weight * box.scale / math.prod(2 * length for length in shape)
         transform = _kernels.Transform(
             "to_half", shape, -1, scale, reciprocal=True, boundary=box.boundary
