@@ -57,6 +57,18 @@ def test_a_step_is_opacus_own_plus_gaussian_noise_on_the_grid(options):
     assert (noised * 2**31 % 1 == 0).all()
 
 
+@pytest.mark.parametrize("options", [{}, {"clipping": "per_layer", "max_grad_norm": [0.3, 0.4]}])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_example_that_is_not_finite_stays_within_the_bound(options, bad):
+    sums = []
+    for rows in (ROWS[:4], torch.cat([ROWS[:4], torch.full((1, 100), bad)])):
+        module, optimizer, _ = private(seeded(), noise_multiplier=0.0, **options)
+        module(rows).square().sum(1).mean().backward()
+        optimizer.step()
+        sums.append(torch.cat([p.summed_grad.ravel() for p in optimizer.params]))
+    assert (sums[0] - sums[1]).norm() <= 0.5
+
+
 def test_torchs_seed_decides_neither_noise_nor_batches():
     assert (summed_gradient(privacy_engine()) != summed_gradient(privacy_engine())).mean() > 0.99
     first, second = (list(private(privacy_engine())[2].batch_sampler) for _ in range(2))

@@ -38,6 +38,15 @@ class PoissonSampler(UniformWithReplacementSampler):
 class _SecureNoise:
     """Goes before one of Opacus' optimizers. `generator` is a chacha.Generator."""
 
+    def clip_and_accumulate(self: Any) -> None:
+        # One NaN would otherwise show in the result, however much noise there is.
+        for parameter in self.params:
+            held = parameter.grad_sample
+            for samples in held if isinstance(held, list) else [held]:
+                if samples is not None:
+                    samples.detach().nan_to_num_(0, 0, 0)
+        super().clip_and_accumulate()  # type: ignore[misc]
+
     @torch.no_grad()
     def add_noise(self: Any) -> None:
         multiplier = getattr(self, "_adjusted_noise_multiplier", self.noise_multiplier)
