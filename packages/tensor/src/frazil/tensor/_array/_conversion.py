@@ -9,6 +9,8 @@ from .._native import Tensor
 from ._creation import beside
 from ._manipulation import unstack
 
+_AS_GIVEN = (Tensor, type(None))
+
 
 def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
     parameters = inspect.signature(function).parameters.values()
@@ -32,6 +34,11 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        for place, value in (*enumerate(args), *kwargs.items()):
+            if place in places and (places[place] or not isinstance(value, _AS_GIVEN)):
+                break
+        else:
+            return function(*args, **kwargs)
         given = (*args, *kwargs.values())
         return function(
             *[converted(i, value, given) for i, value in enumerate(args)],

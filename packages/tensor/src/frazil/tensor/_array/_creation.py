@@ -215,7 +215,7 @@ def operand(value: Any, *others: Any) -> Any:
     """The other operand of a tensor: numbers stay weak, and arrays and lists join its device."""
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray | list | tuple):
+    if isinstance(value, (np.ndarray, list, tuple)):
         return beside(value, *others)
     return value
 

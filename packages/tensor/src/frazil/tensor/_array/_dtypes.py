@@ -221,7 +221,7 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike 
     Raises:
         TypeError: If `dtype` is not one of this library's.
     """
-    if dtype is x.dtype and as_device(device, x.device) == x.device:
+    if dtype is x.dtype and (device is None or as_device(device) == x.device):
         return _native.copy(x) if copy else x
     result = _native.astype(x, check_dtype("astype", dtype))
     return result if device is None else _native.to_device(result, as_device(device))

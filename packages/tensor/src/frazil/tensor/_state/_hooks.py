@@ -11,8 +11,7 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
@@ -97,14 +96,14 @@ def reads_settings() -> bool:
     return _thread.settings
 
 
-@contextmanager
-def only_tensors() -> Iterator[None]:
+class only_tensors:
     """For flattening modules whose other attributes will have no effect on the trace."""
-    before, _thread.settings = _thread.settings, False
-    try:
-        yield
-    finally:
-        _thread.settings = before
+
+    def __enter__(self) -> None:
+        self._before, _thread.settings = _thread.settings, False
+
+    def __exit__(self, *_: object) -> None:
+        _thread.settings = self._before
 
 
 def unwatched(function: Callable[..., Any], *args: Any) -> Any:
@@ -117,7 +116,9 @@ def unwatched(function: Callable[..., Any], *args: Any) -> Any:
 
 def untraced(function: Callable[..., Any], *args: Any) -> Any:
     """`unwatched` for a long job. The tracing hook slows it, but takes time to switch."""
-    if not _thread.watches or not _is_ours(tracer := sys.gettrace()):
+    if not _thread.watches:
+        return function(*args)
+    if not _is_ours(tracer := sys.gettrace()):
         return unwatched(function, *args)
     try:
         sys.settrace(None)

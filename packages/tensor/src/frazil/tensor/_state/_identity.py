@@ -6,8 +6,7 @@ can serve `is` and `id`, so code that uses them is looked for, and is given the 
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -45,16 +44,14 @@ def identity_hash(value: Any) -> int:
     return identity(value) >> 4  # The low bits of an address are zero.
 
 
-@contextmanager
-def standing_in(pairs: Iterable[tuple[Any, Any]]) -> Iterator[None]:
-    """For stand-ins and their originals. One that is kept afterwards must share the dict."""
-    added = {id(stand_in): original for stand_in, original in pairs}
-    _originals.update(added)
-    try:
-        yield
-    finally:
-        for address in added:
-            del _originals[address]
+def stand_in_for(originals: Mapping[int, Any]) -> None:
+    """Takes them by the address of each stand-in, which `retire` must be given before it dies."""
+    _originals.update(originals)
+
+
+def retire(stand_in: Any) -> None:
+    """It may have been kept, so it gets its original's attributes, now and later."""
+    object.__setattr__(stand_in, "__dict__", own_dict(_originals.pop(id(stand_in))))
 
 
 def _start(heights: list[int], end: int) -> int:
@@ -109,6 +106,19 @@ def _is_users(function: FunctionType, packages: set[str], of_layers: set[str]) -
     return package in packages | of_layers or "-packages" not in function.__code__.co_filename
 
 
+def _held(value: Any, kind: Any) -> Iterable[Any]:
+    """What code can reach through an object without naming an attribute."""
+    if kind is FunctionType:
+        cells = gc.get_referents(*value.__closure__ or ())
+        return *cells, value.__defaults__, value.__kwdefaults__
+    if kind in CONTAINERS:
+        items: Iterable[Any] = kind.values(value) if kind in DICTS else kind.__iter__(value)
+        return items
+    if kind:
+        return type(value), *items_of(value, kind)
+    return referents(value) if callable(value) or hasattr(type(value), "__get__") else ()
+
+
 def may_test_identity(function: Any, *parts: Any) -> bool:
     """False only if no user's code that these lead to, by the names in it, has `is` or `id`."""
     pending, seen = deque((function, *parts)), set[int]()
@@ -117,31 +127,30 @@ def may_test_identity(function: Any, *parts: Any) -> bool:
     names, namespaces = set(_CALLED), list[Mapping[str, Any]]()
     while pending:
         value = pending.popleft()
-        if id(value) not in seen:
+        cls = type(value)
+        kind: Any = kind_of(cls)
+        if id(value) not in seen and kind is not Tensor:
             seen.add(id(value))
-            cls, kind = type(value), kind_of(type(value))
-            base: Any = kind
-            if len(seen) > _MAX_OBJECTS or (
-                kind in CONTAINERS and base.__len__(value) > _MAX_ITEMS
-            ):
+            is_long = kind in CONTAINERS and kind.__len__(value) > _MAX_ITEMS
+            if is_long or len(seen) > _MAX_OBJECTS:
                 return True
-            if issubclass(cls, type | ModuleType):
+            if not kind and issubclass(cls, (type, ModuleType)):
                 namespaces += _namespaces(value)
-            elif kind in CONTAINERS:
-                items = base.values(value) if kind in DICTS else base.__iter__(value)
-                pending += filter(gc.is_tracked, items)
-            elif kind and kind is not Tensor:
-                pending += filter(gc.is_tracked, (cls, *items_of(value, kind)))
-                namespaces += filter(None, [attributes_of(value)])
-            elif not kind and (callable(value) or hasattr(cls, "__get__")):
-                pending += filter(gc.is_tracked, referents(value))
+            else:
+                pending += filter(gc.is_tracked, _held(value, kind))
+                if kind and kind not in CONTAINERS and (attributes := attributes_of(value)):
+                    namespaces.append(attributes)
             if cls is FunctionType and _is_users(value, packages, of_layers):
                 if _may_test_a_model(value):
                     return True
                 code = analyse(value.__code__)
                 names |= code.all_attributes
                 pending += map(value.__globals__.get, sorted(code.all_globals))
-        if not pending:
+        if not pending and namespaces:
             named = (space[n] for space in namespaces for n in sorted(space.keys() & names))
-            pending += (x for x in named if id(x) not in seen and gc.is_tracked(x))
+            pending += [x for x in named if id(x) not in seen and _may_hold_code(x)]
     return False
+
+
+def _may_hold_code(value: Any) -> bool:
+    return gc.is_tracked(value) and not issubclass(type(value), Tensor)

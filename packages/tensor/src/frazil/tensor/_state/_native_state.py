@@ -8,11 +8,10 @@ import builtins
 import os
 import sys
 from collections.abc import Callable
-from functools import lru_cache
 from types import BuiltinFunctionType
 from typing import Any
 
-from ._objects import is_python_class
+from ._objects import is_python_class, per_class
 
 # These packages' objects are values, locks or logs, or are followed in another way.
 _FOLLOWED = {"frazil", "jax", "jaxlib", "numpy", "torch", "io", "random", "threading"}
@@ -23,7 +22,7 @@ _QUERY_ADDRESSES = frozenset(id(getattr(os, name)) for name in _QUERIES)
 _SETTING_ADDRESSES = frozenset(map(id, (os.getcwd, os.getcwdb, os.getpid, os.getppid)))
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def native_members(cls: type) -> frozenset[str]:
     """The methods and properties by which an instance's state in C may be read or changed."""
     return frozenset(

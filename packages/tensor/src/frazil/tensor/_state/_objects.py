@@ -18,6 +18,7 @@ from types import (
     CellType,
     FrameType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
@@ -71,7 +72,7 @@ class Attachments(tuple[Any, ...]):
     __slots__ = ()
 
 
-def _per_class(function: Callable[[type], _T]) -> Callable[[type], _T]:
+def per_class(function: Callable[[type], _T]) -> Callable[[type], _T]:
     return lru_cache(maxsize=4096)(function)
 
 
@@ -94,7 +95,7 @@ def metaclass_of(cls: type) -> Any:
     return type(Tensor) if issubclass(cls, Tensor) else type
 
 
-@_per_class
+@per_class
 def kind_of(cls: type) -> type | None:
     """The built-in type that an instance is one of, or None if we cannot see its contents."""
     if cls is object or issubclass(cls, Opaque | Enum):
@@ -117,7 +118,7 @@ def kind_of(cls: type) -> type | None:
     return None
 
 
-@_per_class
+@per_class
 def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
     members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
     return {
@@ -143,22 +144,34 @@ def attribute(value: Any, name: str) -> Any:
         return MISSING
 
 
+@per_class
+def _attribute_reader(cls: type) -> Callable[[Any], dict[str, Any]]:
+    slots = slots_of(cls)
+    own = next((vars(base)["__dict__"] for base in cls.__mro__ if "__dict__" in vars(base)), None)
+    if not slots and type(own) is GetSetDescriptorType and not issubclass(cls, type):
+        return own.__get__
+    if not slots and not cls.__dictoffset__:
+        return lambda _: {}
+
+    def read(value: Any) -> dict[str, Any]:
+        filled = {name: x for name in slots if (x := attribute(value, name)) is not MISSING}
+        return (own_dict(value) or {}) | filled if slots else own_dict(value) or {}
+
+    return read
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """Those of its own dict and of its slots. Do not change the result."""
-    if not type(value).__dictoffset__ and not slots_of(type(value)):
-        return {}
-    own = own_dict(value) or {}
-    if slots := slots_of(type(value)):
-        own = own | {name: x for name in slots if (x := attribute(value, name)) is not MISSING}
-    return own
+    return _attribute_reader(type(value))(value)
 
 
 def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
-    slots = slots_of(type(value))
-    for name in slots.keys() & attributes.keys() if slots else ():
-        slots[name].__set__(value, attributes[name])
-    if rest := {k: x for k, x in attributes.items() if k not in slots} if slots else attributes:
-        object.__getattribute__(value, "__dict__").update(rest)
+    if slots := slots_of(type(value)):
+        for name in slots.keys() & attributes.keys():
+            slots[name].__set__(value, attributes[name])
+        attributes = {name: x for name, x in attributes.items() if name not in slots}
+    if attributes:
+        object.__getattribute__(value, "__dict__").update(attributes)
 
 
 def items_of(value: Any, kind: Any) -> list[Any]:

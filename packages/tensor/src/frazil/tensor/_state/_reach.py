@@ -150,7 +150,7 @@ class Reach:
         """The name of something with state in C that the function has used, if there is one."""
         passed = (n for n in self._passed_native if native_members(type(n.value)) & self._words)
         node = next(chain(self._native, passed), None)
-        return node and f"the state of {node.label} (a {type(node.value).__name__})"
+        return f"the state of {node.label} (a {type(node.value).__name__})" if node else None
 
     # Adding to the graph. Nothing is followed until `_work` is called.
 

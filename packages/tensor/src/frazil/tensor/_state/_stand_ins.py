@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .. import _native
 from .._native import Tensor
 from . import _hooks
-from ._identity import may_test_identity, standing_in
+from ._identity import may_test_identity, retire, stand_in_for
 from ._objects import (
     Attachments,
     attributes_of,
@@ -30,6 +30,7 @@ from ._tree_copy import TreeCopy
 from ._variables import STATE, Parameter, Stateful, holds_state, stand_ins
 
 _R = TypeVar("_R")
+_OWN = (Stateful, Tensor)
 
 
 def handle_like(like: Tensor, value: Tensor) -> Tensor:
@@ -66,6 +67,17 @@ def _is_copyable(module: Any, holder: Any) -> bool:
     )
     return not (
         is_outer and any(kind_of(type(x)) in (object, SimpleNamespace) for x in seen.values())
+    )
+
+
+def _can_be_copied(layers: list[Any], holders: list[Any]) -> bool:
+    """`holders` are all that the layers hold, other than tensors and layers."""
+    addresses = set(map(id, holders))
+    return not any(type(x) is Attachments for x in holders) and all(
+        _is_copyable(layer, x)
+        for layer in layers
+        for x in attributes_of(layer).values()
+        if id(x) in addresses and holds_state(x, "globals")
     )
 
 
@@ -121,41 +133,30 @@ class StandIns(Describer):
 
     def _copy(self, function: Any, modules: list[Any]) -> list[Any]:
         described = list(map(self.describe, modules))
-        holders = {id(x) for x in self.opened if not is_stateful(x)} | set(map(id, self._shared))
-        is_hooked = any(type(x) is Attachments for x in self._shared)
-        layers = dict.fromkeys(map(type, filter(is_stateful, self.opened)))
-        classes = (cls for cls in layers if not is_library(cls.__module__))
-        stored = (x for x in (*self._shared, *self.opened) if callable(x) and not is_stateful(x))
-        is_told = bool(layers or self._loose) and may_test_identity(function, *classes, *stored)
+        layers: list[Any] = []
+        holders = [*self._shared]
+        for x in self.opened:
+            (layers if issubclass(type(x), Stateful) else holders).append(x)
+        classes = [
+            cls for cls in dict.fromkeys(map(type, layers)) if not is_library(cls.__module__)
+        ]
+        is_told = bool(layers or self._loose) and may_test_identity(
+            function, *classes, *filter(callable, holders)
+        )
         if is_told:
             self.unreplaced.update(id(x) for _, x in self._loose)
-        self._is_copied = not (is_hooked or is_told) and (
-            not holders
-            or all(
-                _is_copyable(module, x)
-                for module in filter(is_stateful, self.opened)
-                for x in attributes_of(module).values()
-                if id(x) in holders and holds_state(x, "globals")
-            )
-        )
+        self._is_copied = not is_told and (not holders or _can_be_copied(layers, holders))
         if self._is_copied:
             modules = [build(one, self._handles.__getitem__, self._copies) for one in described]
         else:
             self.objects = []
             self.unreplaced.update(self._handles)
-        self._before = [_contents(x) for x in self._copies]
-        self._holders = [
-            (x, _contents(x)) for x in self.objects if not isinstance(x, Stateful | Tensor)
-        ]
+        self._before = list(map(_contents, self._copies))
         self._originals = dict(zip(map(id, self._copies), self.objects, strict=True))
+        self._holders = [(x, _contents(x)) for x in self.objects if not isinstance(x, _OWN)]
         pairs = (*zip(self._copies, self.objects, strict=True), *self._loose)
         self._twins = [pair for pair in pairs if issubclass(type(pair[0]), STATE)]
         return modules
-
-    def _retire(self) -> None:
-        """A stand-in may have been kept. It gets its original's attributes, now and later."""
-        for stand_in, original in self._twins:
-            object.__setattr__(stand_in, "__dict__", own_dict(original))
 
     def special(self, value: Any) -> tuple[Any, ...] | None:
         if id(value) in self._handles:
@@ -175,20 +176,26 @@ class StandIns(Describer):
         """Calls the function on the copy. What it sets on a module or its copy shows in both."""
         copies = dict(zip(map(id, self.objects), self._copies, strict=True))
         token = stand_ins.set((*stand_ins.get(), (copies, self._originals)))
+        stand_in_for({id(stand_in): original for stand_in, original in self._twins})
         try:
-            with standing_in(self._twins):
-                result = function(self._tree)
+            result = function(self._tree)
             for holder, before in self._holders:
-                if not _are_same(before, _contents(holder)):
+                if not _is_unchanged(holder, before):
                     raise TypeError(
                         f"{op}: the function changes a {type(holder).__name__} of the outer model, "
                         "which its argument does not see; reach it through the argument"
                     )
         finally:
             stand_ins.reset(token)
-            self.may_have_changed: bool = _hooks.untraced(self._write_back)
-            _hooks.untraced(self._retire)
+            self.may_have_changed: bool = _hooks.untraced(self._finish)
         return result
+
+    def _finish(self) -> bool:
+        try:
+            return self._write_back()
+        finally:
+            for stand_in, _ in self._twins:
+                retire(stand_in)
 
     def _write_back(self) -> bool:
         """Also what did not go through `setattr`, and with no stand-in left in any new value."""
@@ -198,10 +205,11 @@ class StandIns(Describer):
         for container in filter(holds_state, containers):
             self._refill(container, container)
         for copy, before in zip(self._copies, self._before, strict=True):
-            if _are_same(before, now := _contents(copy)):
+            if _is_unchanged(copy, before):
                 continue
-            original, changed, old, new = self._originals[id(copy)], True, before[0], now[0]
-            if not _are_same(({}, before[1]), ({}, now[1])):
+            original, changed = self._originals[id(copy)], True
+            (old, old_items), (new, new_items) = before, _contents(copy)
+            if not _are_same(old_items, new_items):
                 self._refill(original, copy)
             different = {k: x for k, x in new.items() if k not in old or old[k] is not x}
             set_attributes(
@@ -216,20 +224,27 @@ class StandIns(Describer):
         fill(target, kind, [_restored(x, self._originals) for x in items_of(source, kind)])
 
 
-_Contents = tuple[dict[str, Any], list[Any]]
+_Contents = tuple[dict[str, Any], list[Any] | None]
 
 
 def _contents(value: Any) -> _Contents:
+    """Its attributes, and its items if it can have any."""
     kind = kind_of(type(value))
-    return dict(attributes_of(value)), [] if kind in (object, Tensor) else items_of(value, kind)
+    items = None if kind is object or kind is Tensor else items_of(value, kind)
+    return attributes_of(value).copy(), items
 
 
-def _are_same(first: _Contents, second: _Contents) -> bool:
+def _is_unchanged(value: Any, before: _Contents) -> bool:
+    (attributes, items), now = before, attributes_of(value)
     return (
-        (len(first[0]), len(first[1])) == (len(second[0]), len(second[1]))
-        and all(map(is_, first[0].values(), second[0].values()))
-        and all(map(is_, first[1], second[1]))
+        len(now) == len(attributes)
+        and all(map(is_, now.values(), attributes.values()))
+        and (items is None or _are_same(items, _contents(value)[1]))
     )
+
+
+def _are_same(first: list[Any] | None, second: list[Any] | None) -> bool:
+    return len(first or ()) == len(second or ()) and all(map(is_, first or (), second or ()))
 
 
 def _restored(value: Any, originals: dict[int, Any]) -> Any:

@@ -80,14 +80,15 @@ class Describer:
         special = self.special(value)
         if special and special[0] != "leaf":
             return special
-        kind: Any = special or kind_of(cls)
+        kind: Any = None if special else kind_of(cls)
         if kind not in FIXED:
             self._numbers[id(value)] = len(self.objects)
             self.objects.append(value)
         if special:
             return special
         self.opened.append(value)
-        origin, attributes = origin_of(value, kind), attributes_of(value)
+        origin = None if kind is object else origin_of(value, kind)
+        attributes = attributes_of(value)
         return (
             "object",
             cls,

@@ -131,20 +131,21 @@ def _show(root: Any) -> str:
 
 def child_sizes(treedef: TreeDef) -> list[int]:
     """How many leaves each child of the root has."""
-    return [len(parent_types(TreeDef(child, 0))) for child in treedef._root[2]]
+    return [len(_parent_types(child, None)) for child in treedef._root[2]]
 
 
 def parent_types(treedef: TreeDef) -> list[type | None]:
     """For each leaf, the type of the container that holds it."""
-    found: list[type | None] = []
-    pending: list[tuple[Any, type | None]] = [(treedef._root, None)]
-    while pending:
-        node, parent = pending.pop()
-        if node is None:
-            found.append(parent)
-        else:
-            pending += [(child, node[0]) for child in reversed(node[2])]
-    return found
+    return _parent_types(treedef._root, None)
+
+
+def _parent_types(node: Any, parent: type | None) -> list[type | None]:
+    if node is None:
+        return [parent]
+    cls, _, children = node
+    if not any(children):
+        return [cls] * len(children)
+    return [found for child in children for found in _parent_types(child, cls)]
 
 
 def _outline(node: Any) -> Any:
@@ -153,7 +154,7 @@ def _outline(node: Any) -> Any:
     cls, aux, children = node
     keys = aux[1] if cls is defaultdict else aux if cls in (dict, OrderedDict) else None
     kind = keys if keys is not None else list if cls is tuple else cls
-    return kind, list(map(_outline, children))
+    return kind, list(map(_outline, children) if any(children) else children)
 
 
 def same_places(first: TreeDef, second: TreeDef) -> bool:

@@ -203,30 +203,20 @@ class _Flattener(Describer):
         cls = type(value)
         if issubclass(cls, Tensor):
             self.leaves.append(value)
-            return "leaf", attributes_of(value).get("requires_grad", True) if issubclass(
-                cls, Parameter
-            ) else None
+            is_parameter = issubclass(cls, Parameter)
+            return "leaf", attributes_of(value).get("requires_grad", True) if is_parameter else None
         if cls is tuple or cls is list or cls is dict or issubclass(cls, Stateful):
             return None
         is_part = cls is not Attachments and kind_of(cls) and holds_state(value)
         return None if is_part else static(value)
 
 
-def describe_all(describer: Describer, values: Sequence[Any]) -> list[Any]:
-    """Describes each, and makes the traces under way depend on what that has read."""
-    watches, settings = _hooks.watches(), _hooks.reads_settings()
-
-    def describe() -> list[Any]:
-        descriptions = list(map(describer.describe, values))
-        for watch in watches:
-            for value in filter(watch.has_seen, describer.opened):
-                every = settings or not issubclass(type(value), Stateful)
-                own = attributes_of(value).items()
-                watch.read_parts(value, [name for name, x in own if every or _has_tensors(x)])
-        return descriptions
-
-    found: list[Any] = _hooks.untraced(describe)
-    return found
+def _note_reads(watch: _hooks.Listener, opened: list[Any]) -> None:
+    """Makes a trace depend on what flattening has read."""
+    for value in filter(watch.has_seen, opened):
+        every = _hooks.reads_settings() or not issubclass(type(value), Stateful)
+        own = attributes_of(value).items()
+        watch.read_parts(value, [name for name, x in own if every or _has_tensors(x)])
 
 
 def _has_tensors(value: Any) -> bool:
@@ -244,7 +234,10 @@ def members(holder: Stateful) -> dict[str, Any]:
 
 def _flatten(root: Stateful) -> tuple[list[Tensor], Hashable]:
     flattener = _Flattener()
-    return flattener.leaves, describe_all(flattener, [root])[0]
+    description = _hooks.untraced(flattener.describe, root)
+    for watch in _hooks.watches():
+        _hooks.untraced(_note_reads, watch, flattener.opened)
+    return flattener.leaves, description
 
 
 def _unflatten(structure: Any, children: Sequence[Any]) -> Any:

@@ -82,12 +82,13 @@ class Call:
             if h is not x
         }
         given = StandIns(function, primals, self.inputs, leaves, handles)
+        is_replayed = _native.is_replayed()
         for x, _, variable in pairs.values():
             if id(x) in given.unreplaced:
                 session.redirect(x, variable)
             elif isinstance(x, Parameter):
                 session.note_original(x)
-            if isinstance(x, Parameter) and not _native.is_replayed():
+            if isinstance(x, Parameter) and not is_replayed:
                 _native.set_weight(x, True)  # A model that tree_map made is now known to be one.
         self.value = given.call(op, lambda arguments: function(*arguments))
         self.aux: tuple[Any, ...] = ()
