@@ -97,6 +97,10 @@ def check(processes, shape, communication):
     for (name, truth), result in zip(expected.items(), run(x), strict=True):
         compare(name, grid, result, truth)
 
+    # Host data in a jitted function becomes a constant, and no array that spans processes.
+    hosted = jax.jit(lambda x: grid.filter(x + grid.put(whole), np.exp(-0.2 * k2)))
+    compare("host data", grid, hosted(x), 2 * expected["gradient"])
+
     if platform == "cuda" and options["chunks"] > 1:
         report["overlapped"] = overlapped(grid.solve_poisson, x)
 

@@ -130,6 +130,13 @@ def test_integers_never_wrap(make_grid, mesh):
                     call(big)
 
 
+def test_precision_follows_the_setting_at_each_call():
+    grid, counts = Grid(X.shape), np.ones(X.shape, np.int32)
+    for x64, dtype in [(True, np.complex128), (False, np.complex64), (True, np.complex128)]:
+        with jax.enable_x64(x64):
+            assert grid.fft(counts).dtype == dtype
+
+
 def test_a_field_from_another_mesh(make_grid):
     field = make_grid(X.shape, "slab").put(X)
     with pytest.raises(ValueError, match=r"'y': 2.*got.*'x': 4"):
@@ -159,7 +166,10 @@ def test_equal_grids_share_compiled_code(sharding):
 
 def test_a_pickled_grid_works_in_a_new_process():
     grid = Grid((2, 3), spacing=0.5, boundary="free", pad=True, backend="xla")
-    assert pickle.loads(pickle.dumps(grid)) == grid
+    unused = pickle.dumps(grid)
+    grid.rfft(np.ones(grid.shape))
+    assert pickle.dumps(grid) == unused
+    assert pickle.loads(unused) == grid
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).fft([[1, 1, 1]] * 2)[0, 0])"
     printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(grid))
     assert complex(printed.decode()) == 6

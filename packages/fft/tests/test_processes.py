@@ -50,7 +50,7 @@ def test_four_ranks(request, tmp_path, platform, backend):
     reports = launch(tmp_path, platform, backend)
     for report in reports:
         assert report["backend"] == backend
-        assert len(report["errors"]) == 25
+        assert len(report["errors"]) == 28
         assert all(error < 1e-6 for error in report["errors"].values()), report["errors"]
         assert backend != "cufft" or report["overlapped"] >= 4
         assert report["tuned"] == reports[0]["tuned"]

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import jax
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 MAX_CELLS = 2**56
 BOUNDARIES = ("periodic", "neumann", "dirichlet", "free")
+
+# Remembers the checks that depend only on types and shardings, which a loop repeats.
+remembered = lru_cache(maxsize=512)
 
 
 def integer(operation: str, what: str, value: Any, low: int, high: float = math.inf) -> int:
@@ -95,7 +99,7 @@ def boundary(operation: str, value: Any, rank: int) -> tuple[str, ...]:
 def coefficient(operation: str, what: str, value: Any, low: float) -> Any:
     """One real number. Its value is checked unless it is being traced."""
     x = array(operation, value)
-    if x.ndim > 0 or jnp.iscomplexobj(x):
+    if x.ndim > 0 or x.dtype.kind == "c":
         raise ValueError(
             f"{operation}: expected {what} to be one real number, got {x.dtype}{list(x.shape)}. "
             "Use jax.vmap for several."
@@ -201,6 +205,12 @@ def array(operation: str, x: Any) -> Any:
 
 def precision(operation: str, dtype: Any, real: bool = False) -> np.dtype:
     """The real dtype in which data of `dtype` is transformed. Integers take JAX's default."""
+    return _precision(operation, dtype, real, jax.enable_x64.value)
+
+
+@remembered
+def _precision(operation: str, dtype: np.dtype, real: bool, x64: bool) -> np.dtype:
+    """`x64` is here as part of the key: the result depends on that setting."""
     if jnp.issubdtype(dtype, jnp.integer) or dtype == np.bool_:
         dtype = np.dtype(float)
     allowed = ("float32", "float64") if real else ("float32", "float64", "complex64", "complex128")
@@ -226,13 +236,24 @@ def visible_sharding(x: Any) -> Any:
     return getattr(x, "sharding", None)
 
 
+def must_stay_on_host(layout: Layout) -> bool:
+    """Whether host data must become a constant: jit cannot hold an array that spans processes."""
+    spans = isinstance(layout.mesh, jax.sharding.Mesh) and layout.mesh.is_multi_process
+    return spans and isinstance(jnp.zeros(()), jax.core.Tracer)
+
+
+_sharding = remembered(Layout.sharding)
+
+
 def place(x: Any, layout: Layout, spec: Spec) -> Any:
     """Moves data that is not being traced onto the mesh."""
-    if isinstance(x, jax.core.Tracer) or not isinstance(layout.mesh, jax.sharding.Mesh):
+    if not isinstance(layout.mesh, jax.sharding.Mesh) or isinstance(x, jax.core.Tracer):
         return x
-    sharding = layout.sharding(spec)
+    sharding = _sharding(layout, spec)
     assert sharding is not None
     if isinstance(x, np.ndarray):
+        if must_stay_on_host(layout):
+            return x
         return jax.make_array_from_callback(x.shape, sharding, lambda index: x[index])
     return x if x.sharding == sharding else jax.device_put(x, sharding)
 
@@ -242,35 +263,64 @@ def sharded(operation: str, x: Any, layout: Layout, form: Form) -> tuple[Any, La
 
     Also returns its batch's sharding. A grid without a mesh borrows that of a sharded batch.
     """
-    expected, lead = form.spec, x.ndim - layout.rank
-    sharding, batch = visible_sharding(x), ((),) * lead
-    if isinstance(sharding, NamedSharding) and any(spec := spec_of(sharding.spec, x.ndim)):
-        hint = "Move the array with grid.put, grid.transpose or jax.device_put."
-        if layout.mesh is None:
-            layout = replace(layout, mesh=sharding.mesh)
-            hint = "This Grid was made without a sharding; give it that of its fields."
-        assert layout.mesh is not None
-        if sharding.mesh.shape == layout.mesh.shape:
-            used = {name for names in expected for name in names}
-            split = layout.effective(spec)
-            found = split[lead:]
-            fits = not any(used.intersection(names) for names in split[:lead]) and (
-                all(set(names) <= set(cut) for names, cut in zip(found, expected, strict=True))
-                or found in [layout.effective(other.spec) for other in layout.forms()]
-            )
-            batch = tuple(tuple(n for n in names if n not in used) for names in spec[:lead])
-        else:
-            fits = not isinstance(x, jax.core.Tracer) and (
-                sharding.is_fully_replicated
-                or sharding.is_equivalent_to(layout.sharding((*batch, *expected)), x.ndim)
-            )
-        if not fits:
-            raise ValueError(
-                f"{operation}: expected the sharding {partition_of((((),) * lead) + expected)} on "
-                f"mesh {dict(layout.mesh.shape)}, got {sharding.spec} on mesh "
-                f"{dict(sharding.mesh.shape)}. {hint}"
-            )
-    return place(x, layout, (*batch, *expected)), layout, batch
+    sharding, batch = visible_sharding(x), ((),) * (x.ndim - layout.rank)
+    if isinstance(sharding, NamedSharding):
+        traced = isinstance(x, jax.core.Tracer)
+        layout, batch = _reconcile(operation, sharding, x.ndim, traced, layout, form.spec)
+    return place(x, layout, batch + form.spec), layout, batch
+
+
+@remembered
+def _reconcile(
+    operation: str, sharding: NamedSharding, ndim: int, traced: bool, layout: Layout, expected: Spec
+) -> tuple[Layout, Spec]:
+    lead, spec = ndim - layout.rank, spec_of(sharding.spec, ndim)
+    batch: Spec = ((),) * lead
+    if not any(spec):
+        return layout, batch
+    hint = "Move the array with grid.put, grid.transpose or jax.device_put."
+    if layout.mesh is None:
+        layout = replace(layout, mesh=sharding.mesh)
+        hint = "This Grid was made without a sharding; give it that of its fields."
+    assert layout.mesh is not None
+    if sharding.mesh.shape == layout.mesh.shape:
+        used = {name for names in expected for name in names}
+        split = layout.effective(spec)
+        found = split[lead:]
+        fits = not any(used.intersection(names) for names in split[:lead]) and (
+            all(set(names) <= set(cut) for names, cut in zip(found, expected, strict=True))
+            or found in [layout.effective(other.spec) for other in layout.forms()]
+        )
+        batch = tuple(tuple(n for n in names if n not in used) for names in spec[:lead])
+    else:
+        wanted = layout.sharding(batch + expected)
+        assert wanted is not None
+        fits = not traced and (
+            sharding.is_fully_replicated or sharding.is_equivalent_to(wanted, ndim)
+        )
+    if not fits:
+        raise ValueError(
+            f"{operation}: expected the sharding {partition_of((((),) * lead) + expected)} on "
+            f"mesh {dict(layout.mesh.shape)}, got {sharding.spec} on mesh "
+            f"{dict(sharding.mesh.shape)}. {hint}"
+        )
+    return layout, batch
+
+
+@remembered
+def multiplier(operation: str, shape: Shape, field: Shape, form: Form, half: bool) -> None:
+    """Checks the shape of a multiplier for a field whose spectrum has this form."""
+    rank = len(form.shape)
+    axes = zip(shape[::-1], form.shape[::-1], form.padded[::-1], strict=False)
+    leads = zip(shape[:-rank][::-1], field[:-rank][::-1], strict=False)
+    if any(n not in (1, *fits) for n, *fits in axes) or any(
+        a != b and 1 not in (a, b) for a, b in leads
+    ):
+        raise ValueError(
+            f"{operation}: expected a multiplier that broadcasts against the {'half ' * half}"
+            f"spectrum {(*field[:-rank], *form.padded)}, got {shape}. "
+            f"Build it from grid.wavenumbers(real={half})."
+        )
 
 
 def halos(

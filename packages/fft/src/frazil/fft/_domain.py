@@ -162,7 +162,7 @@ class Domain:
         if x.shape[-layout.rank :] != form.padded or isinstance(x, np.ndarray):
             hint = "Leave out any padding, and pass real=True for a half spectrum alone."
             _arguments.trailing_shape("put", x, form.shape, hint)
-        if isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray) and not _arguments.must_stay_on_host(layout):
             lead = (slice(None),) * (x.ndim - layout.rank)
             return _placement.from_callback(lambda index: x[(*lead, *index)], layout, form)
         spec = ((),) * (x.ndim - layout.rank) + form.spec

@@ -260,17 +260,7 @@ class Grid(Domain):
         dtype, real = _arguments.precision("filter", x.dtype), x.dtype.kind != "c"
         values = _arguments.array("filter", multiplier)
         _arguments.precision("filter", values.dtype)
-        form, modes = layout.spectrum(real), values.shape[-layout.rank :]
-        axes = zip(modes[::-1], form.shape[::-1], form.padded[::-1], strict=False)
-        leads = zip(values.shape[: -layout.rank][::-1], x.shape[: -layout.rank][::-1], strict=False)
-        if any(n not in (1, *fits) for n, *fits in axes) or any(
-            a != b and 1 not in (a, b) for a, b in leads
-        ):
-            raise ValueError(
-                f"filter: expected a multiplier that broadcasts against the {'half ' * real}"
-                f"spectrum {(*x.shape[: -layout.rank], *form.padded)}, got {values.shape}. "
-                f"Build it from grid.wavenumbers(real={real})."
-            )
+        _arguments.multiplier("filter", values.shape, x.shape, layout.spectrum(real), real)
         return _spectral.convolve(x, values, layout, batch, dtype)
 
     def solve_poisson(self, x: ArrayLike) -> jax.Array:

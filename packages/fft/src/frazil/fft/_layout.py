@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -62,6 +63,8 @@ class Layout:
 
     Pencils are padded where the mesh does not divide them. Users see such padding only with `pad`;
     without it, `pencil` and `spectrum` find them another sharding.
+
+    What every eager call asks for is computed once.
     """
 
     shape: Shape
@@ -71,15 +74,19 @@ class Layout:
     pad: bool = True
     chunks: int = 1  # Into which a transform cuts each exchange.
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached properties, so that using a grid does not change its pickle."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def last(self) -> int:
         return len(self.shape) - 1
 
-    @property
+    @cached_property
     def processes(self) -> tuple[int, int]:
         return self.parts(self.cuts[0]), self.parts(self.cuts[1]) if self.rank == 3 else 1
 
@@ -108,9 +115,14 @@ class Layout:
         block = tuple(map(_native.block_length, shape, parts))
         return Form(shape, spec, block, tuple(n * p for n, p in zip(block, parts, strict=True)))
 
-    @property
+    @cached_property
     def field(self) -> Form:
         return self.form(self.shape, self.spec(self.last))
+
+    @cached_property
+    def with_padding(self) -> "Layout":
+        """The layout of a spectrum that users do not see."""
+        return replace(self, pad=True)
 
     def joined(self) -> "Layout":
         """The slabs of a 3D grid on the same devices: both cuts lie on one axis."""
@@ -118,7 +130,11 @@ class Layout:
         return replace(self, cuts=(self.cuts[0] + self.cuts[1], ()), backend=backend)
 
     def route(self, half: bool) -> Route:
-        return spectrum_route(self.logical(half), self.processes, self.pad)
+        return self._routes[half]
+
+    @cached_property
+    def _routes(self) -> list[Route]:
+        return [spectrum_route(self.logical(h), self.processes, self.pad) for h in (False, True)]
 
     def is_complete(self, half: bool, axes: Shape) -> bool:
         """Whether a transform over `axes` is the one that is done without being told any."""
@@ -135,6 +151,13 @@ class Layout:
             return (
                 self.uncut(shape, halved) if half and form.padded[halved] != shape[halved] else form
             )
+        return self._spectra[half]
+
+    @cached_property
+    def _spectra(self) -> list[Form]:
+        return [self._complete_spectrum(half) for half in (False, True)]
+
+    def _complete_spectrum(self, half: bool) -> Form:
         route = self.route(half)
         source = self.joined() if route == "joined" else self
         return self.form(self.logical(half), source.spec(self.last if route == "field" else 0))

@@ -1,7 +1,6 @@
 """Power spectra, and the weights that count each mode of a half spectrum as often as it occurs."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -72,7 +71,7 @@ def power_spectrum(
     spacing: tuple[float, ...],
     edges: tuple[float, ...],
 ) -> PowerSpectrum:
-    layout = replace(layout, pad=True)
+    layout = layout.with_padding
     half = not (jnp.iscomplexobj(x) or (y is not None and jnp.iscomplexobj(y)))
     form, names = layout.spectrum(half), tuple(name for cut in layout.cuts for name in cut)
     fundamentals = _spectral.fundamentals(layout, spacing)

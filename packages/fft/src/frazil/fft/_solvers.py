@@ -1,6 +1,5 @@
 """Solves ∇²φ − αφ = x under each boundary condition. Without α it is Poisson's equation."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import _arguments, _free_space, _walls
+from . import _free_space, _walls
 from ._fused import shifted
 from ._layout import Layout, Spec, sum_of_lines
 from ._spectral import convolve_shard, fundamentals, mode_numbers
@@ -42,7 +41,7 @@ def _solve(
     steps = tuple(step * unit for step in spacing)
     # float32 may not hold the unit's square. Half of it then comes after the transforms.
     late = 1.0 if 1e-10 < unit < 1e10 else 1 / unit
-    scale, pencils = -1 / (unit * (unit * late)), replace(layout, pad=True)
+    scale, pencils = -1 / (unit * (unit * late)), layout.with_padding
 
     def body(x: jax.Array, alpha: jax.Array | None = None) -> jax.Array:
         x = x.astype(dtype)
@@ -74,5 +73,5 @@ def solve(
         if isinstance(alpha, jax.core.Tracer):
             alpha = jnp.asarray(alpha, dtype) / unit / unit
         else:
-            alpha = _arguments.place(np.asarray(float(alpha) / unit / unit, dtype), layout, ())
+            alpha = np.asarray(float(alpha) / unit / unit, dtype)
     return _solve(x, alpha, layout, batch, dtype, spacing, boundary)

@@ -235,25 +235,33 @@ def _may_be_cut(values: Any, layout: Layout) -> bool:
     return named and any(spec_of(sharding.spec, values.ndim)[-layout.rank :])
 
 
+@_arguments.remembered
+def _multiplier_form(
+    shape: Shape, layout: Layout, batch: Spec, real: bool, joined: bool
+) -> tuple[Shape, Spec]:
+    """The shape and sharding in which a filter uses a multiplier."""
+    form, lead = (layout if joined else layout.with_padding).spectrum(real), shape[: -layout.rank]
+    pairs = zip(shape[::-1], form.padded[::-1], strict=False)
+    lengths = [1 if n == 1 else full for n, full in pairs][::-1]
+    return (*lead, *lengths), _multiplier_spec(shape, batch + form.spec)
+
+
 def convolve(x: jax.Array, values: Any, layout: Layout, batch: Spec, dtype: np.dtype) -> jax.Array:
     """A filter, whose own spectrum is padded, and lies where the multiplier has to move least."""
-    real, modes = not jnp.iscomplexobj(x), values.shape[-layout.rank :]
-    route = layout.route(real) if _may_be_cut(values, layout) else "pencil"
+    real, modes = x.dtype.kind != "c", values.shape[-layout.rank :]
+    route = layout.route(real)
+    if route != "pencil" and not _may_be_cut(values, layout):
+        route = "pencil"
     joined = route == "joined" and len(modes) > 1 and modes[-2] > 1
     if route == "field" and modes == layout.logical(real):
         spec = _multiplier_spec(values.shape, batch + layout.field.spec)
         values = _arguments.place(values, layout, spec)
         values = between_pencils(values, layout, spec[: -layout.rank], layout.last, 0, real)
-        modes = values.shape[-layout.rank :]
-    form = (layout if joined else replace(layout, pad=True)).spectrum(real)
-    lengths = tuple(
-        1 if n == 1 else full for n, full in zip(modes[::-1], form.padded[::-1], strict=False)
-    )[::-1]
-    spec = _multiplier_spec(values.shape, batch + form.spec)
-    if lengths == modes:
+    shape, spec = _multiplier_form(values.shape, layout, batch, real, joined)
+    if shape == values.shape:
         values = _arguments.place(values, layout, spec)
     else:
-        values = _placement.from_array(values, layout, lengths, spec)
+        values = _placement.from_array(values, layout, shape[-layout.rank :], spec)
     return _convolve(x, values, layout, batch, spec, dtype, joined)
 
 
