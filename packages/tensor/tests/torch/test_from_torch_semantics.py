@@ -1,5 +1,6 @@
 """Views, writes and autograd's features mean in a converted module what they mean in PyTorch."""
 
+import contextlib
 import random
 
 import pytest
@@ -75,6 +76,39 @@ def copies_are_not_views(x, w):
     y.reshape(-1).zero_()
     y.T.reshape(-1)[::5] = 7
     return y
+
+
+def channels_stay_last(x, w):
+    functional = nn.functional
+    y = (x * w).view(1, 2, 4, 3).permute(0, 3, 1, 2)
+    kernel = w[:2, :3, None, None]
+    results = [
+        functional.conv2d(y, kernel),
+        functional.batch_norm(y, None, None, training=True),
+        functional.group_norm(y, 1),
+        functional.max_pool2d(y, (1, 2)),
+        functional.adaptive_avg_pool2d(y, 2),
+        functional.interpolate(y, scale_factor=2),
+        functional.pad(y, (1, 1)),
+        torch.cat([y, y]),
+        torch.cat([y, y.contiguous()]),
+    ]
+    with torch.no_grad():
+        for result in results:
+            result.contiguous().zero_()
+    return torch.cat([result.flatten() for result in results])
+
+
+def frozen_for_a_while(x, w):
+    w.requires_grad_(False)
+    y = x * w
+    w.requires_grad = True
+    return y + w.sin()
+
+
+def distributions(x, w):
+    normal = torch.distributions.Normal(w, w.exp())
+    return normal.log_prob(x) + torch.distributions.Categorical(logits=w).entropy()[:, None]
 
 
 def in_place_views(x, w):
@@ -198,6 +232,9 @@ reverse = Reversed.apply
         replace_data,
         write_to_detached,
         copies_are_not_views,
+        channels_stay_last,
+        frozen_for_a_while,
+        distributions,
         in_place_views,
         out_arguments,
         strided,
@@ -272,3 +309,153 @@ def test_a_checkpoint_computes_again_with_the_same_mask(reentrant):
     gradient, y = step(ft.zeros(100))
     assert gradient.tolist() == y.tolist()
     assert {"checkpoint", "exp"} <= {op.name for op in step.graph(ft.zeros(100))}
+
+
+def test_a_distribution_checks_its_arguments_when_a_jitted_step_runs():
+    run = ft.jit(ft.from_torch(Calls(lambda x, w: torch.distributions.Normal(w, x).entropy())))
+    run(ft.ones(6)).tolist()
+    with pytest.raises(IndexError):
+        run(-ft.ones(6)).tolist()
+
+
+def test_the_message_of_a_check_needs_no_value():
+    def forward(x, w):
+        message = f"the sum is {x.sum()}"
+        torch._check_tensor_all(x.sum() < 100, lambda: message)
+        return x * w
+
+    check(forward, ft.jit)
+
+
+def test_saving_by_address_is_refused_with_a_way_out():
+    with pytest.raises(NotImplementedError, match="load the state dict into the original"):
+        ft.from_torch(Calls(lambda x, w: w.untyped_storage().data_ptr()))(None)
+
+
+def test_unfreezing_under_grad_is_refused():
+    original = nn.Sequential(nn.Linear(6, 6), Calls(lambda x, w: x * w.requires_grad_()))
+    model = ft.from_torch(original)
+    model[1].w.requires_grad = False
+    with pytest.raises(RuntimeError, match="unfreezes"):
+        ft.grad(lambda model: model(ft.ones(6)).sum())(model)
+
+
+def test_a_higher_order_operator_is_refused_by_name():
+    def forward(x, w):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    with pytest.raises(NotImplementedError, match=r"Operator cond (.|\n)*Calls"):
+        ft.from_torch(Calls(forward))(ft.ones(2))
+
+
+class Shares(nn.Module):
+    """It keeps a view, which it takes at once or in its first call, or else in every call."""
+
+    def __init__(self, take, when, step=1.0):
+        super().__init__()
+        self.w, self.total = nn.Parameter(torch.ones(4)), nn.Buffer(torch.arange(4.0))
+        self.take, self.when, self.step = take, when, step
+        self.views = [take(self)] if when == "at once" else []
+
+    def forward(self):
+        if self.step:
+            self.total += self.step
+        if self.when == "always" or not self.views:
+            self.views = [self.take(self)]
+        return (self.w[:2] * self.views[0]).sum()
+
+
+def part_of_the_buffer(module):
+    return module.total[1:3]
+
+
+def part_of_the_weight(module):
+    return module.w.detach()[1:3]
+
+
+def two_steps(original, transform):
+    model = ft.from_torch(original)
+    step = transform(lambda: ft.value_and_grad(lambda model: model())(model)[0])
+    return [step().item() for _ in range(2)]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("take", [part_of_the_buffer, part_of_the_weight])
+@pytest.mark.parametrize("when", ["at once", "first"])
+def test_a_kept_view_that_would_go_stale_is_refused(take, when, transform):
+    with pytest.raises(RuntimeError, match=r"and Shares\.views share memory"):
+        two_steps(Shares(take, when), transform)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (part_of_the_buffer, "at once", 0),
+        (part_of_the_buffer, "first", 0),
+        (part_of_the_buffer, "always"),
+        (part_of_the_weight, "always"),
+    ],
+)
+def test_a_kept_view_that_stays_right_is_allowed(arguments, transform):
+    original = Shares(*arguments)
+    assert two_steps(original, transform) == [original().item() for _ in range(2)]
+
+
+class Lazy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.ModuleDict({"a": nn.Linear(2, 2)})
+        self.scales = nn.ParameterDict({"a": torch.ones(2)})
+
+    def stream(self, x):
+        yield self.heads["a"](x)
+
+    @contextlib.contextmanager
+    def evaluating(self):
+        yield self.eval()
+
+
+def test_the_items_of_a_dict_module_are_the_converted_ones():
+    model = ft.from_torch(Lazy())
+    for container in (model.heads, model.scales):
+        assert dict(container.items())["a"] is next(iter(container.values())) is container["a"]
+
+
+def test_a_method_that_would_run_after_its_call_is_refused():
+    model = ft.from_torch(Lazy())
+    for call in (model.evaluating, lambda: model.stream(ft.ones(2))):
+        with pytest.raises(NotImplementedError, match="iterator or a context manager"):
+            call()
+
+
+def test_a_pytorch_module_that_is_assigned_is_converted():
+    model, head = ft.from_torch(Calls(lambda x, w: x)), nn.Linear(2, 1)
+    model.head = head
+    assert list(model.state_dict()) == ["w", "head.weight", "head.bias"]
+    close(model.head(ft.ones(2)), head(torch.ones(2)))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
+def test_a_module_can_seed_and_rewind_its_generator(transform):
+    def forward(x, w):
+        state, first = torch.get_rng_state(), torch.randn(8)
+        with torch.random.fork_rng([]):
+            torch.set_rng_state(state)
+            again = torch.randn(8)
+            torch.manual_seed(7)
+            return first, again, torch.randn(8)
+
+    run, state = transform(ft.from_torch(Calls(forward))), torch.get_rng_state()
+    (first, again, fixed), (second, _, same) = ([y.tolist() for y in run(None)] for _ in range(2))
+    assert first == again != second
+    assert fixed == same != first
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_compiled_function_runs_as_it_is_written():
+    def backend(graph, inputs):
+        raise AssertionError("Dynamo was given a converted module's tensors")
+
+    original = Calls(torch.compile(lambda x, w: w.sin(), backend=backend))
+    close(ft.jit(ft.from_torch(original))(None), original.w.sin())

@@ -5,7 +5,7 @@ Neither goes through PyTorch's dispatcher, so both are intercepted for the lengt
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,9 +17,10 @@ from torch.utils._pytree import tree_map_only
 from ... import _native
 from ..._native import Tensor
 from ..._transforms._custom import custom_vjp
+from . import seeding
 from .dispatch import Lowering
 from .memory import may_have_derivative, recomputed
-from .running import Patch, Policy, idioms, running
+from .running import Patch, Policy, idioms, inside_calls, running
 from .wrapper import Wrapper, unwrap, with_layout, wrap
 
 _Rule = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor | None]]
@@ -201,38 +202,32 @@ _GENERATOR = max(
     for name in vars(torch.utils.checkpoint)
     if name.startswith("_checkpoint_without_reentrant")
 )
-_their_generator = getattr(torch.utils.checkpoint, _GENERATOR)
 
 
 def _generator(*args: Any, **kwargs: Any) -> Iterator[None]:
-    if idioms.get() is None:
-        yield from _their_generator(*args, **kwargs)
-    else:
-        with _checkpoint():
-            yield
+    with _checkpoint():
+        yield
 
 
-def _refusing(name: str) -> Patch:
-    theirs = getattr(torch.autograd, name)
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if idioms.get() is None:
-            return theirs(*args, **kwargs)
-        raise NotImplementedError(
-            "from_torch: the module calls PyTorch's autograd, which does not see its tensors; "
-            "take that derivative with ft.grad, outside the module"
-        )
-
-    return Patch(torch.autograd, name, run)
+def _refuse_autograd(*args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        "from_torch: the module calls PyTorch's autograd, which does not see its tensors; "
+        "take that derivative with ft.grad, outside the module"
+    )
 
 
-_APPLY = Patch(FunctionMeta, "__getattribute__", _class_attribute)
-_CHECKPOINT = Patch(torch.utils.checkpoint, _GENERATOR, _generator)
-_ENGINE = _refusing("_engine_run_backward")
+_PATCHES = (
+    Patch(FunctionMeta, "__getattribute__", _class_attribute),
+    inside_calls(torch.utils.checkpoint, _GENERATOR, _generator),
+    inside_calls(torch.autograd, "_engine_run_backward", _refuse_autograd),
+    *seeding.PATCHES,
+)
 
 
 @contextmanager
 def calling(policy: Policy) -> Iterator[Lowering]:
-    """`running`, with the replacements of this file."""
-    with _APPLY, _CHECKPOINT, _ENGINE, running(policy) as lowering:
-        yield lowering
+    """`running`, with the replacements of this file and of `seeding`."""
+    with ExitStack() as stack:
+        for patch in _PATCHES:
+            stack.enter_context(patch)
+        yield stack.enter_context(running(policy))

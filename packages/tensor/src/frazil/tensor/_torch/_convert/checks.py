@@ -7,6 +7,7 @@ import torch
 
 from ...nn import Module
 from .._types import DTYPES
+from .sharing import span
 
 
 def check_tensor(tensor: torch.Tensor, name: str) -> None:
@@ -53,12 +54,7 @@ def check_model(model: Any) -> None:
 def check_memory(tensors: list[torch.Tensor], model: torch.nn.Module) -> None:
     """Training changes tensors that share memory together, but their copies apart."""
     names = {id(parameter): name for name, parameter in model.named_parameters()}
-
-    def is_dense(x: torch.Tensor) -> bool:
-        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-        return 0 < x.numel() == last + 1
-
-    trained = [x for x in tensors if x.requires_grad and is_dense(x)]
+    trained = [x for x in tensors if x.requires_grad and 0 < x.nbytes == span(x)]
     for a, b in pairwise(sorted(trained, key=torch.Tensor.data_ptr)):
         if b.data_ptr() < a.data_ptr() + a.nbytes and names.keys() & {id(a), id(b)}:
             first, second = (names.get(id(x), "an attribute") for x in (a, b))

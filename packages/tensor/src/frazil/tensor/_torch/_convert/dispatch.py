@@ -83,7 +83,8 @@ def _write(target: torch.Tensor, value: Tensor) -> None:
     if not isinstance(target, Wrapper):
         raise RuntimeError(
             f"from_torch: the module writes to a PyTorch tensor of shape {tuple(target.shape)} "
-            "that is no part of it; make that a buffer, or pass it as one of our tensors"
+            "that is no part of it; make that, or the cache that holds it, an attribute of the "
+            "module before you convert it, or pass it as one of our tensors"
         )
     old = target.memory.read()
     if value.shape != old.shape:
@@ -201,7 +202,7 @@ class Lowering(TorchDispatchMode):
     def _detached(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:
         if not isinstance(x := args[0], Wrapper):
             return x.detach()
-        memory = Memory(_native.stop_gradient(x.memory.read()), x.memory)
+        memory = Memory(_native.stop_gradient(unwrap(x)), x.memory)
         return with_layout(memory, x.stride(), x.storage_offset())
 
     def _view(self, op: OpOverload, args: _Args, kwargs: _Kwargs) -> Any:

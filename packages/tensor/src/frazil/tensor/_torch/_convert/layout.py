@@ -5,6 +5,7 @@ copy, and so whether a later write reaches the source.
 """
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,11 @@ aten = torch.ops.aten
 _RESHAPES = (aten.view, aten.squeeze, aten.unsqueeze, aten.alias, aten._reshape_alias)
 _OWN_INVERSES = (aten.t, aten.transpose, aten._conj, aten._neg_view)
 _SCATTERS = {aten.slice: aten.slice_scatter.default, aten.select: aten.select_scatter.default}
+# Their results have the channels last if an operand has, or for `cat` if all have.
+_FOLLOWS_CHANNELS = re.compile(
+    r"_?(native_)?(convolution|conv(_transpose)?[23]d|(batch|group)_norm|upsample_|cat$"
+    r"|(adaptive_)?(max|avg)_pool|pixel_|channel_shuffle|constant_pad|re(flec|plica)tion_pad)"
+)
 
 
 def _in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -42,15 +48,29 @@ def _keeps_order(op: OpOverload) -> bool:
     return has_format or torch.Tag.pointwise in op.tags
 
 
+def _channels_last(shape: Sequence[int]) -> tuple[int, ...]:
+    return _in_order(shape, [0, *range(2, len(shape)), 1])
+
+
+def _has_channels_last(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return bool(x) and all(map(_has_channels_last, x))
+    if not isinstance(x, torch.Tensor) or x.is_contiguous():
+        return False
+    return torch._prims_common.suggest_memory_format(x) != torch.contiguous_format
+
+
 def result_strides(
     op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], shape: Sequence[int]
 ) -> tuple[int, ...] | None:
     """Copies and elementwise results are laid out like their first full-sized operand."""
+    if len(shape) in (4, 5) and _FOLLOWS_CHANNELS.match(op._opname):
+        return _channels_last(shape) if any(map(_has_channels_last, args[:2])) else None
     if len(shape) < 2 or not _keeps_order(op):
         return None
     chosen = kwargs.get("memory_format")
     if chosen in (torch.channels_last, torch.channels_last_3d):
-        return _in_order(shape, [0, *range(2, len(shape)), 1])
+        return _channels_last(shape)
     for x in args if chosen != torch.contiguous_format else ():
         if isinstance(x, torch.Tensor) and x.shape == shape and all(x.stride()):
             return None if x.is_contiguous() else _in_order(shape, _order_of(x.stride()))

@@ -22,11 +22,11 @@ from ..._state._objects import ATOMS, MISSING, attributes_of, set_attributes
 from ...distributed._fully_sharded import _UNIT
 from ...nn import Module
 from .._types import DTYPES, from_torch_device, to_torch_device, to_torch_dtype
-from . import checks
+from . import checks, sharing
 from .autograd import calling
 from .copying import Copier, read_attributes, replace_attributes
 from .parts import Parts, fill_module, parts_of
-from .results import register_like_torch
+from .results import finished, register_like_torch
 from .running import torch_policy, with_policy
 from .wrapper import Wrapper, copied, unwrap, wrap
 
@@ -64,6 +64,9 @@ class Converted(Module):
         if isinstance(found, torch.device) and found.type in ("cpu", "cuda"):
             return from_torch_device(found)
         return DTYPES.get(found, found) if isinstance(found, torch.dtype) else found
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, convert(value) if isinstance(value, torch.nn.Module) else value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _empty, (self._torch_class,), vars(self)
@@ -130,6 +133,7 @@ class _Inward(Copier):
         self._is_constant = is_constant
         self._tensors: list[tuple[Tensor, Wrapper, Tensor]] = []
         self._modules: list[tuple[Converted, torch.nn.Module, Parts]] = []
+        self._watch = sharing.Watch()
 
     def replacement(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -156,6 +160,7 @@ class _Inward(Copier):
         parts = Parts.from_attributes(attributes := read_attributes(ours))
         fill_module(module, parts, parts.mapped(self.values))
         self._modules.append((ours, module, parts_of(module)))
+        self._watch.add(module)
         # PyTorch calls this in place of the module, so a parent's call meets what we have added.
         if "forward" in attributes or _UNIT in attributes:
             vars(module)["_compiled_call_impl"] = functools.partial(self.call_ours, ours)
@@ -187,14 +192,25 @@ class _Inward(Copier):
         outward.update_originals(inward)
         return inward(result)
 
+    def _check_thawed(self) -> None:
+        parameters = [(x, y, value) for x, y, value in self._tensors if isinstance(x, Parameter)]
+        thawed = any(wrapper._is_leaf and not x.requires_grad for x, wrapper, _ in parameters)
+        if thawed and any(_native.carries_derivative(value) for *_, value in parameters):
+            raise RuntimeError(
+                "from_torch: the module unfreezes a parameter, but grad has already left that out "
+                "and would give it no gradient; set requires_grad before you call grad"
+            )
+
     def copy_back(self, result: Any, finish: Callable[[Tensor], Tensor]) -> Any:
         """Each new value goes through `finish`."""
         outward = _Outward(list(self.pairs.values()), finish)
+        self._watch.update_records([module for _, module, _ in self._modules])
+        self._check_thawed()
         result = outward(result)
         for x, wrapper, value in self._tensors:
             if isinstance(x, Parameter) and wrapper._is_leaf != x.requires_grad:
                 x.requires_grad = wrapper._is_leaf
-            if (now := wrapper.memory.read()) is not value:
+            if (now := wrapper.lasting_memory.read()) is not value:
                 x._write(finish(now))
         for ours, module, before in self._modules:
             if not before.is_same(parts := parts_of(module)):
@@ -222,6 +238,7 @@ class _Outward(Copier):
     ) -> None:
         super().__init__()
         self._finish = finish
+        self.shared: dict[int, list[sharing.Pair]] = {}  # For modules that have no record yet.
         known = [pair for pair in known if not isinstance(pair[0], DType | Device)]
         self.pairs.update((id(theirs), (theirs, ours)) for ours, theirs in known)
 
@@ -233,7 +250,10 @@ class _Outward(Copier):
         if isinstance(value, torch.nn.Module):
             checks.check_module(value)
             ours = self.remember(value, _empty(type(value)))
-            set_attributes(ours, parts_of(value).mapped(self.values).as_attributes())
+            parts = parts_of(value)
+            if pairs := self.shared.get(id(value)):
+                parts.hidden[sharing.RECORD] = pairs
+            set_attributes(ours, parts.mapped(self.values).as_attributes())
             return ours
         return value if isinstance(value, Tensor | Module) else MISSING
 
@@ -270,7 +290,7 @@ def _call(function: Callable[..., Any], module: Converted, /, *args: Any, **kwar
         vars(root).pop("_compiled_call_impl", None)
     try:
         with calling(_autocast.current()) as lowering:
-            result = function(root, *args, **kwargs)
+            result = finished(function(root, *args, **kwargs))
     except Exception as error:
         if str(error).startswith("from_torch: ") and "\n" not in str(error):
             error.args = (f"{error}\nIt was called by {_caller(error, root)}.",)
@@ -283,6 +303,7 @@ def _call(function: Callable[..., Any], module: Converted, /, *args: Any, **kwar
 def convert(module: Any) -> Module:
     checks.check_model(module)
     outward = _Outward()
+    outward.shared = sharing.pairs_in(module)
     converted: Module = outward(module)
     checks.check_memory(
         [x for x, _ in outward.pairs.values() if isinstance(x, torch.Tensor)], module

@@ -9,6 +9,7 @@ from ..._native import Tensor
 from ..._state import Parameter
 from ...nn import Module
 from .copying import are_same
+from .sharing import RECORD
 
 _STORES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
@@ -66,7 +67,7 @@ def parts_of(module: torch.nn.Module) -> Parts:
                 hidden[name] = value
         elif name not in _DROPPED and value is not _do_nothing:
             is_member = isinstance(value, torch.nn.Module | torch.nn.Parameter)
-            is_hidden = is_member or name in _RESERVED
+            is_hidden = is_member or name in _RESERVED or name == RECORD
             (hidden if is_hidden else shown)[name] = value
     return Parts(shown, hidden, stores, frozenset(own["_buffers"].keys() - transient))
 

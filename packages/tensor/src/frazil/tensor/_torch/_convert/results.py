@@ -1,7 +1,8 @@
-"""Makes the classes that PyTorch treats as containers, such as `ModelOutput`, pytrees here too."""
+"""Prepares what a call returns. PyTorch's containers, such as `ModelOutput`, become pytrees."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, MappingView, Sequence
+from contextlib import AbstractContextManager, suppress
+from types import GeneratorType
 from typing import Any
 
 from torch.utils._pytree import SUPPORTED_NODES
@@ -10,6 +11,21 @@ from ..._native import Tensor
 from ..._state._objects import holds, kind_of
 from ..._state._structure import Describer, build, static
 from ..._state._tree import register_pytree_node
+
+
+def finished(result: Any) -> Any:
+    """What ran later would see the PyTorch module of this call, which is by then a stale copy."""
+    if isinstance(result, MappingView):
+        return list(result)  # type: ignore[call-overload]
+    if isinstance(result, GeneratorType) and result.__name__ == "<genexpr>":
+        return list(result)
+    if isinstance(result, Iterator | AbstractContextManager):
+        raise NotImplementedError(
+            "from_torch: the method returns an iterator or a context manager, whose code would run "
+            "after the call, apart from the converted module; return a list, or call the methods "
+            "that it calls, such as peft's disable_adapter_layers and enable_adapter_layers"
+        )
+    return result
 
 
 class _Flattener(Describer):

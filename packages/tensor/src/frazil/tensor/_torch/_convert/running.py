@@ -1,7 +1,9 @@
 """Sets PyTorch up for the length of a call: its modes, its autocast, and a few replaced parts."""
 
+import functools
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -49,6 +51,16 @@ class Patch:
                 setattr(self._owner, self._name, self._original)
 
 
+def inside_calls(owner: Any, name: str, ours: Callable[..., Any]) -> Patch:
+    """Replaces a function for the code of converted modules, but not for other threads."""
+    theirs = getattr(owner, name)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return (theirs if idioms.get() is None else ours)(*args, **kwargs)
+
+    return Patch(owner, name, run)
+
+
 # Libraries ask `torch.compiler.is_compiling()` before they branch on a tensor's values.
 _COMPILING = Patch(torch.compiler, "_is_compiling_flag", True)
 _their_check = torch._check_tensor_all_with
@@ -62,7 +74,23 @@ def _check(error_type: Any, condition: Any, message: Any = None) -> None:
         _their_check(error_type, condition, message)
 
 
+def _is_all_true(condition: torch.Tensor) -> Any:
+    """`torch.distributions` asks this of its arguments, and raises if the answer is no."""
+    if isinstance(condition, Wrapper) and unwrap(condition)._abstract:
+        torch._assert_async(condition.all())
+        return True
+    return torch.ops.aten._is_all_true(condition)
+
+
 _CHECK = Patch(torch, "_check_tensor_all_with", _check)
+_VALIDATION = Patch(torch, "_is_all_true", _is_all_true)
+
+
+@functools.cache
+def _without_dynamo() -> Patch:
+    """A function with `@torch.compile` on it then runs as it is written."""
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    return Patch(frames, "_stance", frames.DynamoStance("force_eager"))
 
 
 def torch_policy() -> Policy:
@@ -92,9 +120,12 @@ def running(policy: Policy) -> Iterator[Lowering]:
             torch.set_autocast_enabled(kind, kind in dict(policy))
         for kind, dtype in policy:
             torch.set_autocast_dtype(kind, to_torch_dtype(dtype))
+        if "torch._dynamo.eval_frame" in sys.modules:
+            stack.enter_context(_without_dynamo())
         if _native.is_replayed():
             stack.enter_context(_COMPILING)
             stack.enter_context(_CHECK)
+            stack.enter_context(_VALIDATION)
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
         stack.enter_context(_disable_current_modes())

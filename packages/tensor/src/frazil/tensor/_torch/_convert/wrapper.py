@@ -15,10 +15,20 @@ from .._types import aligned, to_torch_device, to_torch_dtype
 from .memory import Memory, unrecorded_write
 
 
+def _refuse_address() -> NoReturn:
+    raise NotImplementedError(
+        "from_torch: a converted module's tensors have no address. To save them with PyTorch's "
+        "tools, load the state dict into the original module first. For a kernel, make it a "
+        "torch.library.custom_op, and give that a lowering with register_lowering"
+    )
+
+
 class Wrapper(torch.Tensor):
     """One that outlives its call, in a hook's list or a cache, can be read like any tensor."""
 
     memory: Memory
+    guards: tuple[Callable[[Memory], None], ...] = ()  # Each raises if the value is out of date.
+    _thawed: Memory | None = None  # While it is frozen, the memory that has its derivative.
     _is_leaf = False  # Whether it has been told that it requires a gradient.
     _uniform_value: Tensor | None = None  # Its first value, if `torch.rand` made it.
 
@@ -46,7 +56,7 @@ class Wrapper(torch.Tensor):
         """Takes another's memory and layout, as `unsqueeze_` and the like need."""
         with torch._C._DisableTorchDispatch():
             torch._C.TensorBase.data.__set__(self, other)
-        self.memory = other.memory
+        self.memory, self._thawed = other.memory, None
 
     @property
     def _version(self) -> int:
@@ -58,11 +68,21 @@ class Wrapper(torch.Tensor):
 
     @requires_grad.setter
     def requires_grad(self, requires_grad: bool) -> None:
-        self._is_leaf = requires_grad
+        self.requires_grad_(requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> "Wrapper":
         self._is_leaf = requires_grad
+        if requires_grad:
+            self.memory, self._thawed = self.lasting_memory, None
+        elif self._thawed is None:
+            self._thawed = self.memory
+            self.memory = Memory(_native.stop_gradient(self.memory.read()), self.memory)
         return self
+
+    @property
+    def lasting_memory(self) -> Memory:
+        """The memory as the caller knows it, even if the module has frozen the tensor since."""
+        return self._thawed or self.memory
 
     @property
     def data(self) -> torch.Tensor:
@@ -79,10 +99,12 @@ class Wrapper(torch.Tensor):
         )
 
     def data_ptr(self) -> NoReturn:
-        raise NotImplementedError(
-            "from_torch: a converted module's tensors have no address; make the code that needs "
-            "one a torch.library.custom_op, and give that a lowering with register_lowering"
-        )
+        _refuse_address()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        storage = super().untyped_storage()
+        vars(storage)["data_ptr"] = _refuse_address
+        return storage
 
     # PyTorch reads these straight from memory, at least inside `torch.tensor`.
 
@@ -120,6 +142,9 @@ class Wrapper(torch.Tensor):
         return self.to_torch().__reduce_ex__(protocol)
 
     def __format__(self, spec: str) -> str:
+        # Models build the message of a check even if it passes, and under jit there is no value.
+        if not spec and self.memory.read()._abstract:
+            return repr(self)
         return super().__format__(spec) if self.ndim else format(self.tolist(), spec)
 
     def __repr__(self) -> str:
@@ -171,6 +196,8 @@ def check_constant(tensor: torch.Tensor) -> None:
 
 def unwrap(tensor: torch.Tensor) -> Tensor:
     if isinstance(tensor, Wrapper):
+        for guard in tensor.guards:
+            guard(tensor.lasting_memory)
         return tensor.memory.read()
     check_constant(tensor)
     return copied(tensor)
