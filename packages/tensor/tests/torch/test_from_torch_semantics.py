@@ -459,3 +459,12 @@ def test_a_compiled_function_runs_as_it_is_written():
 
     original = Calls(torch.compile(lambda x, w: w.sin(), backend=backend))
     close(ft.jit(ft.from_torch(original))(None), original.w.sin())
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ft.jit], ids=["eager", "jit"])
+def test_an_encoder_evaluates_a_padded_batch(transform):
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    original, x = nn.TransformerEncoder(layer, 1).eval(), torch.randn(2, 4, 8)
+    padding = torch.arange(4) >= torch.tensor([[4], [2]])
+    found = transform(ft.from_torch(original))(ft.asarray(x), None, ft.asarray(padding))
+    close(found, original(x, None, padding))

@@ -61,6 +61,8 @@ def inside_calls(owner: Any, name: str, ours: Callable[..., Any]) -> Patch:
     return Patch(owner, name, run)
 
 
+# In evaluation, PyTorch's transformer layers would switch to nested tensors and kernels of its own.
+_NO_FAST_PATH = Patch(torch.backends.mha, "_is_fastpath_enabled", False)
 # Libraries ask `torch.compiler.is_compiling()` before they branch on a tensor's values.
 _COMPILING = Patch(torch.compiler, "_is_compiling_flag", True)
 _their_check = torch._check_tensor_all_with
@@ -120,6 +122,7 @@ def running(policy: Policy) -> Iterator[Lowering]:
             torch.set_autocast_enabled(kind, kind in dict(policy))
         for kind, dtype in policy:
             torch.set_autocast_dtype(kind, to_torch_dtype(dtype))
+        stack.enter_context(_NO_FAST_PATH)
         if "torch._dynamo.eval_frame" in sys.modules:
             stack.enter_context(_without_dynamo())
         if _native.is_replayed():
