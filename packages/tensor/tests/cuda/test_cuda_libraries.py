@@ -183,11 +183,33 @@ def test_attention_of_one_query(cuda, rng, groups, keys, width, causal, dtype):
     check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
 
 
-def test_attention_on_packed_qkv(cuda, rng):
+@pytest.mark.parametrize("seed", range(10))
+def test_short_attention_of_any_shape(cuda, seed):
+    rng = np.random.default_rng(seed)
+    batch, heads, queries, keys = (int(n) for n in rng.integers([1, 1, 1, 2], [6, 5, 65, 65]))
+    width, causal = int(rng.choice([8, 24, 32, 64, 128])), queries > 1 and seed % 3 == 0
+    shared = [(batch, heads), (1, heads), (batch, 1), (1, 1)][seed % 4]
+
+    def function(q, k, v, bias):
+        q, v = q.swapaxes(1, 2), v[..., 1:]
+        return _native.attention(q, k, v, bias, causal, (-1) ** seed * width**-0.5, None)
+
+    shapes = [
+        (batch, queries, heads, width),
+        (batch, heads, keys, width),
+        (batch, heads, keys, width + 1),
+        (*shared, queries, keys),
+    ]
+    dtype = ["bfloat16", "float16"][seed // 5]
+    check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+@pytest.mark.parametrize("length", [49, 128])
+def test_attention_on_packed_qkv(cuda, rng, length):
     def function(qkv):
         return attend(causal=True)(*ft.unstack(ft.permute_dims(qkv, (2, 0, 3, 1, 4))))
 
-    check(function, [rng.standard_normal((2, 128, 3, 4, 32))], "bfloat16", cuda)
+    check(function, [rng.standard_normal((2, length, 3, 4, 32))], "bfloat16", cuda)
 
 
 @pytest.mark.parametrize(("batch", "groups"), [(1, 1), (2, 2)])
@@ -213,7 +235,7 @@ def test_attention_with_rows_masked_whole(cuda, rng, mask_shape, causal):
 
 @pytest.mark.parametrize(
     ("queries", "keys", "masked"),
-    [(192, 192, True), (64, 64, False), (1, 128, False), (2, 128, False)],
+    [(192, 192, True), (64, 64, False), (70, 70, False), (1, 128, False), (2, 128, False)],
 )
 def test_attention_gradients_with_scores_far_below_zero(cuda, rng, queries, keys, masked):
     q, k, v = (rng.standard_normal((1, 2, length, 64)) for length in (queries, keys, keys))
@@ -243,7 +265,9 @@ def test_results_of_more_than_two_to_the_31_elements(cuda):
 
 
 def test_attention_on_a_batch_larger_than_a_grid(cuda, rng):
-    check(attend(), [rng.standard_normal((66_000, 1, 2, 8)) for _ in range(3)], "float16", cuda)
+    for heads in (1, 2):
+        arrays = [rng.standard_normal((66_000, count, 2, 8)) for count in (heads, 1, 1)]
+        check(attend(), arrays, "float16", cuda)
 
 
 @pytest.mark.parametrize(
@@ -275,6 +299,7 @@ def test_attention_with_dropout(cuda, rng, groups, queries, keys, causal, masked
     [
         ((1, 4), 4, 128, 128, False, False),
         ((1, 4), 4, 49, 49, False, False),
+        ((1, 4), 2, 49, 49, False, False),
         ((3, 4), 4, 49, 49, False, False),
         ((3, 4), 2, 64, 200, True, True),
         ((3, 1), 4, 128, 128, True, False),

@@ -108,6 +108,15 @@ void collect_depthwise(SourceCollector& collector, DType dtype) {
   }
 }
 
+void collect_short_attention(SourceCollector& collector, DType dtype) {
+  const View heads = collector.empty({64, 3, 49, 24}, dtype);
+  const View bias = collector.empty({1, 3, 49, 49}, dtype);
+  const Attention forward{1,     false, heads, heads,
+                          heads, bias,  heads, collector.empty({64, 3, 49}, DType::Float32)};
+  collector.run_short(forward);
+  collector.run_short(AttentionGradient{forward, heads, heads, heads, heads, bias});
+}
+
 }  // namespace
 
 std::vector<std::string> example_sources(DType dtype) {
@@ -119,6 +128,7 @@ std::vector<std::string> example_sources(DType dtype) {
     collect_rows(collector, dtype, {4096, 50001});
   }
   if (dtype == DType::BFloat16) collect_depthwise(collector, dtype);
+  if (dtype == DType::BFloat16) collect_short_attention(collector, dtype);
   if (dtype == DType::Float32) {
     collect_templates(collector, dtype, {3, 5});
     collect_templates(collector, dtype, {1 << 17, 1 << 16});

@@ -21,6 +21,11 @@ class GeneratedKernels : public Backend {
   void restore(const Gather& kernel, const View& flag) override;
   // Declines unless each channel has one filter of its own. Images come out with the channels last.
   bool try_depthwise(Convolution& kernel);
+  // Whether one block can hold a whole head, in both passes.
+  bool is_short(const Attention& kernel) const;
+  // The results must have their memory, and each row of features must be dense and aligned to 16.
+  void run_short(const Attention& kernel);
+  void run_short(const AttentionGradient& kernel);
 
  protected:
   virtual void launch(const Launch& launch) = 0;
@@ -36,6 +41,8 @@ class GeneratedKernels : public Backend {
   // Either of the last two, on row-major copies of the operands that lie across the rows.
   bool try_any_rows(const Fused& kernel);
 
+  // Adds up `parts`, of float32, along `axes`, where `total` has one element.
+  void sum_parts(const View& parts, const Axes& axes, const View& total);
   View sorting_order(const Scatter& kernel);
 };
 

@@ -123,17 +123,8 @@ bool GeneratedKernels::try_depthwise(Convolution& kernel) {
   run.set("kColumnDilation", geometry.dilation[1]);
   run.blocks = ceil_div(threads.count(), kThreads);
   launch(run);
-  if (!sums) return true;
-
-  ProgramWriter adder;
-  const int total = adder.reduce(Reduction::Sum, DType::Float32, adder.load(0, DType::Float32));
-  adder.program.results = {adder.cast(total, output.dtype)};
-  return try_sweep({adder.program,
-                    target.shape,
-                    {0},
-                    {target},
-                    {repeated(permuted(output, kTapsFirst), target.shape)},
-                    {Fused::Row}});
+  if (sums) sum_parts(target, {0}, permuted(output, kTapsFirst));
+  return true;
 }
 
 }  // namespace frazil::tensor::cuda

@@ -204,6 +204,14 @@ void GeneratedKernels::run(const Reduce& kernel) {
   try_sweep(fused);  // One reduction always fits.
 }
 
+void GeneratedKernels::sum_parts(const View& parts, const Axes& axes, const View& total) {
+  ProgramWriter writer;
+  const int sum = writer.reduce(Reduction::Sum, DType::Float32, writer.load(0, DType::Float32));
+  writer.program.results = {writer.cast(sum, total.dtype)};
+  try_sweep(
+      {writer.program, parts.shape, axes, {parts}, {repeated(total, parts.shape)}, {Fused::Row}});
+}
+
 bool GeneratedKernels::try_run(const Fused& given) {
   if (state_words(given.program, false) > kExchangeWords) return false;
   Fused kernel = given;

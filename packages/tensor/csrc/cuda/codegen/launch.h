@@ -27,6 +27,7 @@ struct Hardware {
   int processors = 132;
   int threads_per_processor = 2048;
   int shared_bytes = 227 << 10;  // the most that one block may ask for
+  int architecture = 90;
 };
 
 // A file of device/, and the name of its kernel.

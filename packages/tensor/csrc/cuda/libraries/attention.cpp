@@ -1,5 +1,5 @@
-// Runs attention and its gradient with cuDNN's fused kernels, copying operands only where their
-// layout requires it.
+// Runs attention and its gradient with cuDNN's fused kernels, or with ours if it is short, copying
+// operands only where their layout requires it.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -149,10 +149,39 @@ bool is_packed(const Attention& in, int64_t (&starts)[3]) {
          spans[2].second == row;
 }
 
+// Gives the gradients the layouts of `in`'s inputs. If those are packed, joining them costs no
+// copy.
+void allocate_gradients(Backend& backend, const Attention& in, AttentionGradient& kernel) {
+  int64_t starts[3] = {};
+  const bool packed = is_packed(in, starts);
+  const int64_t queries = in.q.shape[2], row = in.q.strides[2];
+  const View whole = packed ? backend.empty({in.q.shape[0], queries, row}, in.q.dtype) : View();
+  const auto place = [&](View& gradient, const View& like, int64_t start) {
+    if (!packed) return backend.allocate(gradient, head_order(like));
+    gradient = {
+        whole.buffer, start, like.shape, {queries * row, like.shape[3], row, 1}, like.dtype};
+  };
+  place(kernel.d_q, in.q, starts[0]);
+  place(kernel.d_k, in.k, starts[1]);
+  place(kernel.d_v, in.v, starts[2]);
+  if (kernel.d_bias.rank() != 0) backend.allocate(kernel.d_bias);
+}
+
+Attention with_aligned_heads(Backend& backend, Attention kernel) {
+  for (View* view : {&kernel.q, &kernel.k, &kernel.v}) arrange_heads(backend, *view);
+  return kernel;
+}
+
 }  // namespace
 
 bool Dispatcher::try_run(Attention& kernel) {
   if (!kernel.has_dropout() && try_decode(kernel)) return true;
+  if (is_short(kernel)) {
+    allocate(kernel.out, head_order(kernel.q));
+    allocate(kernel.logsumexp);
+    run_short(with_aligned_heads(*this, kernel));
+    return true;
+  }
   if (!suits_cudnn(kernel)) return false;
   Attention in = kernel;
   const Queue::Lock lock(context.queue);
@@ -170,6 +199,15 @@ bool Dispatcher::try_run(Attention& kernel) {
 }
 
 bool Dispatcher::try_run(AttentionGradient& kernel) {
+  if (is_short(kernel.forward)) {
+    const Attention in = with_aligned_heads(*this, kernel.forward);
+    allocate_gradients(*this, in, kernel);
+    AttentionGradient aligned = kernel;
+    aligned.forward = in;
+    arrange_heads(*this, aligned.d_out);
+    run_short(aligned);
+    return true;
+  }
   if (!suits_cudnn(kernel.forward)) return false;
   Attention in = kernel.forward;
   const Queue::Lock lock(context.queue);
@@ -181,7 +219,6 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
   problem.backward = true;
   problem.bias_gradient = wants_bias;
   problem.d_out = problem.out;
-  // Gradients that are packed in the same way need no copy to be joined.
   int64_t starts[3] = {};
   const bool packed = is_packed(in, starts);
   problem.dq = packed ? problem.q : dense_layout(in.q, head_order(in.q));
@@ -213,22 +250,12 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
     fill(q_lengths = empty({in.q.shape[0]}, DType::Int32), {queries});
     fill(k_lengths = empty({in.q.shape[0]}, DType::Int32), {keys});
   }
-  const View whole = packed ? empty({in.q.shape[0], queries, in.q.strides[2]}, in.q.dtype) : View();
-  const auto place = [&](View& gradient, const View& like, int64_t start) {
-    if (!packed) return allocate(gradient, head_order(like));
-    const int64_t row = like.strides[2];
-    gradient = {
-        whole.buffer, start, like.shape, {queries * row, like.shape[3], row, 1}, like.dtype};
-  };
-  place(kernel.d_q, in.q, starts[0]);
-  place(kernel.d_k, in.k, starts[1]);
-  place(kernel.d_v, in.v, starts[2]);
+  allocate_gradients(*this, in, kernel);
   const View offset = stream_offset(*this, in);
   for (const View& view : {in.q, in.k, in.v, out, stats, in.bias, in.keep, in.seed, offset, d_out})
     command.add(view, false);
   for (const View* view : {&kernel.d_q, &kernel.d_k, &kernel.d_v}) command.add(*view, true);
   for (const View* view : {&q_lengths, &k_lengths}) command.add(*view, false);
-  if (wants_bias) allocate(kernel.d_bias);
   command.add(kernel.d_bias, true);
   submit(std::move(command));
   return true;

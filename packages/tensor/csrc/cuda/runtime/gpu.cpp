@@ -64,7 +64,7 @@ DeviceContext::DeviceContext(int device)
   cudaDeviceProp gpu;
   check(cudaGetDeviceProperties(&gpu, device), "a GPU query");
   hardware = {gpu.multiProcessorCount, gpu.maxThreadsPerMultiProcessor,
-              static_cast<int>(gpu.sharedMemPerBlockOptin)};
+              static_cast<int>(gpu.sharedMemPerBlockOptin), platform.architecture};
   model = gpu.name + (" x" + std::to_string(gpu.multiProcessorCount));
 }
 
