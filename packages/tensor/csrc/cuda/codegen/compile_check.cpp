@@ -69,9 +69,16 @@ void collect_templates(SourceCollector& collector, DType dtype, const Shape& sha
   if (ordered) reduce(Reduction::ArgMin, 1, DType::Int64);
   if (number) collector.run(Scan{Reduction::Sum, 1, x, y});
   if (ordered) collector.run(ArgSort{1, true, x, collector.empty(shape, DType::Int64)});
+  Search search{true, collector.empty({9}, dtype), x, collector.empty(shape, DType::Int64)};
+  if (ordered) collector.try_run(search);
   collector.run(Gather{0, x, indices, y});
   collector.restore(Gather{0, x, indices, y}, collector.empty({}, DType::Bool));
   collector.run(Scatter{number ? Combine::Add : Combine::Set, 0, indices, x, y});
+  if (is_kind(dtype, kInteger)) {
+    collector.run(Scatter{Combine::Multiply, 0, indices, x, y});
+    collector.run(Scatter{Combine::Add, 0, indices, x, collector.empty({1, shape[1]}, dtype),
+                          collector.empty({}, DType::Bool)});
+  }
   if (dtype == DType::BFloat16) {
     collector.run(Scatter{Combine::Set, 0, indices, x, y, collector.empty({}, DType::Bool)});
   }

@@ -1,4 +1,4 @@
-// Plans the launches of scans, sorts, gathers and scatters.
+// Plans the launches of scans, sorts, searches, gathers and scatters.
 #include "cuda/codegen/generated.h"
 
 #include <algorithm>
@@ -166,6 +166,26 @@ void GeneratedKernels::run(const ArgSort& kernel) {
   }
 }
 
+bool GeneratedKernels::try_run(Search& kernel) {
+  const View &values = kernel.values, &table = kernel.table;
+  allocate(kernel.output);
+  Launch search(
+      kSearch,
+      {{kernel.output, Operand::Write},
+       {values, Operand::Read},
+       {everywhere(table, values.shape), Operand::Read}},
+      std::max(values.size(), table.size() * std::max<int64_t>(1, std::abs(table.strides[0]))));
+  const Loop loop(values.shape, traversal_order(kernel.output), search.operands);
+  search.add_operands(loop, 1);
+  search.add_loop("Elements", loop);
+  search.set_type("Element", type_name(values.dtype));
+  search.set_type("Value", type_name(compute_type(values.dtype)));
+  search.add({table.size(), table.strides[0], kernel.right});
+  search.blocks = ceil_div(loop.count(), kThreads);
+  launch(search);
+  return true;
+}
+
 void GeneratedKernels::run(const Gather& kernel) {
   Launch gather = plan_lookup(kGather, kernel,
                               {{kernel.output, Operand::Write},
@@ -206,8 +226,44 @@ View GeneratedKernels::sorting_order(const Scatter& kernel) {
   return repeated(order, shape);
 }
 
+void GeneratedKernels::tally(const Scatter& kernel) {
+  constexpr int64_t kLocalBytes = 32 << 10, kEach = 8;
+  const View &updates = kernel.updates, &target = kernel.target;
+  const Shape& shape = updates.shape;
+  const int bytes = size_of(target.dtype);
+  const View skip =
+      kernel.skip.buffer ? everywhere(kernel.skip, shape) : counter(shape, Strides(shape.size()));
+  Launch tally(kTally,
+               {{updates, Operand::Read},
+                {target, Operand::Write},
+                {kernel.indices, Operand::Read},
+                {skip, Operand::Read}},
+               updates.size());
+  tally.operands[1].strides[kernel.axis] = 0;
+  const Loop loop(shape, leading_order(shape, {updates, kernel.indices}, {}), tally.operands);
+  const bool local =
+      target.size() * bytes <= kLocalBytes && updates.size() >= kEach * target.size();
+  tally.add_operands(loop, 1);
+  tally.add_loop("Elements", loop);
+  tally.set_type("Element", type_name(integer_type(kUnsigned, bytes)));
+  tally.set("kLocal", local);
+  tally.set("kMaySkip", skip.buffer != nullptr);
+  tally.add(
+      {target.shape[kernel.axis], target.strides[kernel.axis], target.size(), fault_address_});
+  tally.checks_indices = true;
+  tally.shared_bytes = local ? target.size() * bytes : 0;
+  tally.blocks =
+      std::min<int64_t>(ceil_div(loop.count(), kThreads * kEach),
+                        hardware_.processors * hardware_.threads_per_processor / kThreads);
+  launch(tally);
+}
+
 void GeneratedKernels::run(const Scatter& kernel) {
   const View &updates = kernel.updates, &target = kernel.target;
+  if (kernel.combine == Combine::Add && is_kind(target.dtype, kInteger) &&
+      size_of(target.dtype) >= 4) {
+    return tally(kernel);
+  }
   const int axis = kernel.axis;
   const int64_t length = updates.shape[axis];
   const int64_t chunk = next_power_of_two(std::max<int64_t>(64, std::sqrt(length)));

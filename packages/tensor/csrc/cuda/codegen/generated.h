@@ -18,6 +18,7 @@ class GeneratedKernels : public Backend {
   void run_together(const std::vector<Map>& kernels) override;
   using Backend::try_run;
   bool try_run(const Fused& kernel) override;
+  bool try_run(Search& kernel) override;
   void restore(const Gather& kernel, const View& flag) override;
   // Declines unless each channel has one filter of its own. Images come out with the channels last.
   bool try_depthwise(Convolution& kernel);
@@ -43,6 +44,7 @@ class GeneratedKernels : public Backend {
 
   // Adds up `parts`, of float32, along `axes`, where `total` has one element.
   void sum_parts(const View& parts, const Axes& axes, const View& total);
+  void tally(const Scatter& kernel);
   View sorting_order(const Scatter& kernel);
 };
 

@@ -25,6 +25,7 @@ const KernelTemplate kMap{"map", text_of_map}, kSweep{"sweep", text_of_sweep},
     kRows{"rows", text_of_rows}, kLongRows{"long_rows", text_of_long_rows},
     kScan{"scan", text_of_scan}, kSort{"sort", text_of_sort}, kGather{"gather", text_of_gather},
     kScatter{"scatter", text_of_scatter}, kRestore{"restore", text_of_restore},
+    kSearch{"search", text_of_search}, kTally{"tally", text_of_tally},
     kDepthwise{"depthwise", text_of_depthwise},
     kShortAttention{"short_attention", text_of_short_attention};
 

@@ -8,7 +8,7 @@
 namespace frazil::tensor::cuda {
 
 extern const KernelTemplate kMap, kSweep, kRows, kLongRows, kScan, kSort, kGather, kScatter,
-    kRestore, kDepthwise, kShortAttention;
+    kRestore, kSearch, kTally, kDepthwise, kShortAttention;
 
 // The dtype's type in device code. Those that C++ lacks are defined in device/numbers.cuh.
 const char* type_name(DType dtype);

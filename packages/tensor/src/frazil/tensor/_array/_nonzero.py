@@ -4,8 +4,12 @@ import math
 
 from .. import _native
 from .._native import Tensor
+from ._creation import zeros
 from ._dtypes import astype, int64
 from ._manipulation import flatten
+
+# With at most one element in this many, a search for each costs less than a pass over all.
+_SPARSE = 16
 
 
 def concrete_size(op: str, count: Tensor) -> int:
@@ -19,9 +23,15 @@ def concrete_size(op: str, count: Tensor) -> int:
 
 def flat_nonzero(op: str, x: Tensor) -> Tensor:
     """The row-major positions of the nonzero elements."""
-    totals = _native.cumulative("sum", astype(flatten(x != 0), int64), 0)
+    kept = flatten(x != 0)
+    totals = _native.cumulative("sum", astype(kept, int64), 0)
     count = concrete_size(op, totals[-1]) if x.size else 0
-    return _native.searchsorted(totals, _native.iota((count,), x.device), True)
+    if count * _SPARSE <= x.size:
+        return _native.searchsorted(totals, _native.iota((count,), x.device), True)
+    # The others add zero, which a GPU skips.
+    positions = _native.iota(kept.shape, x.device) * kept
+    found = zeros(count + 1, dtype=int64, device=x.device)
+    return _native.scatter("add", found, totals, positions, 0)[1:]
 
 
 def _unravel(positions: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, ...]:
