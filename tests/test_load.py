@@ -76,7 +76,8 @@ print(inside.wait(60))
     [
         ("_state._random", "_lock"),
         ("_state._hooks", "_lock"),
-        ("_transforms._jit_cache", "writing_lock"),
+        ("_state._turns", "_calls"),
+        ("_state._turns", "_traces"),
     ],
 )
 def test_a_forked_child_finds_no_lock_held(module, lock):

@@ -9,9 +9,9 @@ from .._native import DType, Tensor
 from .._typing import DeviceLike, Ints
 from ._layer import parameter_docs
 from ._recurrent_base import Recurrent, plain_cell, recurrent_docs
+from ._sequences import PackedSequence, packed_like, pad_packed_sequence
 from .functional._counts import integers, within
 from .functional._recurrence import recurrent_layers
-from .utils.rnn import PackedSequence, packed_like, pad_packed_sequence
 
 _docs = shared_docs("""
     Layer k has the parameters `weight_ih_l{k}`, `weight_hh_l{k}`, `bias_ih_l{k}` and

@@ -9,8 +9,8 @@ from typing import Any
 from ..._array._autocast import autocast
 from ..._native import Tensor
 from ..._typing import Scalar
+from ...nn import _sequences as rnn
 from ...nn.functional._recurrence import GATES, recurrent_layers
-from ...nn.utils import rnn
 from .promotion import number_as
 from .registry import aten, lowers
 
