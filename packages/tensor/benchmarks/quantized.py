@@ -26,12 +26,13 @@ from frazil.tensor.nn import functional as F
 
 WINDOW, BLOCK = 512, 8
 # The dtype, and the options of nn.quantize.
-FORMS: dict[str, tuple[ft.DType, tuple[int, int] | None]] = {
+FORMS: dict[str, tuple[ft.DType, dict[str, Any] | None]] = {
     "float32": (ft.float32, None),
     "bfloat16": (ft.bfloat16, None),
-    "8 bits, groups of 64": (ft.float32, (8, 64)),
-    "4 bits, groups of 64": (ft.float32, (4, 64)),
-    "4 bits, groups of 32": (ft.float32, (4, 32)),
+    "8 bits": (ft.float32, {"bits": 8}),
+    "4 bits": (ft.float32, {"bits": 4}),
+    "4 bits, groups of 32": (ft.float32, {"bits": 4, "group_size": 32}),
+    "4 bits, embedding too": (ft.float32, {"bits": 4, "embedding_bits": 4}),
 }
 
 
@@ -81,7 +82,7 @@ def main() -> None:
     for name, (dtype, options) in FORMS.items():
         model = sample.load(args.model, args.device).to(dtype)
         if options:
-            nn.quantize(model, *options)
+            nn.quantize(model, **options)
         size = sum(x.size * x.dtype.itemsize for x in (*model.parameters(), *model.buffers()))
         score = perplexity(model, windows)
         added = sample.generate(model, tokens[:32], 8 * BLOCK, temperature=0)

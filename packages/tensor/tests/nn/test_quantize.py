@@ -65,7 +65,7 @@ def test_a_layer_multiplies_by_its_rounded_weight(bits, rows, dtype, tolerance, 
 @both
 @pytest.mark.parametrize("autocast", [False, True])
 def test_the_weight_is_not_unpacked_into_memory(bits, autocast, device):
-    table = nn.quantize(nn.Embedding(300, 128, device=device), bits)
+    table = nn.quantize(nn.Embedding(300, 128, device=device), embedding_bits=bits)
 
     @ft.jit
     def step(tokens):
@@ -85,7 +85,7 @@ def test_the_weight_is_not_unpacked_into_memory(bits, autocast, device):
 @both
 def test_a_model_computes_and_differentiates_as_with_rounded_weights(bits, device):
     plain = Tied().to(device)
-    model = nn.quantize(copy.deepcopy(plain), bits)
+    model = nn.quantize(copy.deepcopy(plain), bits, embedding_bits=bits)
     for name, layer in model.named_modules():
         if hasattr(layer, "levels"):
             plain.get_submodule(name).weight.copy_(layer.weight)
@@ -127,6 +127,13 @@ def test_a_transposed_weight_is_packed_row_major(bits):
     assert all(np.from_dlpack(x).flags.c_contiguous for x in nn.quantize(layer, bits).buffers())
 
 
+def test_an_embedding_and_its_head_keep_eight_bits_unless_asked():
+    for options, want in [({}, 8), ({"embedding_bits": 4}, 4)]:
+        model = nn.quantize(Tied(), 4, **options)
+        layers = model.table, model.head, model.block.linear1
+        assert [layer.levels.shape[1] * 8 // 64 for layer in layers] == [want, want, 4]
+
+
 def test_hooks_and_jitted_functions_follow():
     model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 2)), ft.random.normal((64,))
     model[1].register_forward_hook(lambda layer, inputs, y: y + 100)
@@ -162,6 +169,7 @@ def test_no_write_to_the_weight_is_lost():
     ("options", "message"),
     [
         ({"bits": 3}, "bits must be 8 or 4"),
+        ({"embedding_bits": 16}, "embedding_bits must be 8 or 4"),
         ({"group_size": 48}, "multiple of 32"),
         ({"group_size": 0}, "multiple of 32"),
         ({}, "1 has rows of 96 values"),

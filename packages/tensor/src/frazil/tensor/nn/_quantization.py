@@ -81,6 +81,7 @@ def quantize(
     bits: int = 8,
     group_size: int = 64,
     *,
+    embedding_bits: int = 8,
     include: Callable[[str, Module], bool] | None = None,
 ) -> _Model:
     """Stores the weights of a model's `Linear` and `Embedding` layers as small integers, in place.
@@ -94,8 +95,10 @@ def quantize(
 
     Args:
         model: The model, or one layer.
-        bits: 8 or 4.
+        bits: 8 or 4, for linear layers.
         group_size: How many values share a scale and an offset. It is a multiple of 32.
+        embedding_bits: 8 or 4, for embeddings and the linear layers that are tied to them. Four can
+            ruin a language model whose head is its embedding.
         include: A function of a layer's dotted name and the layer, which says whether to quantise
             it. None takes them all.
 
@@ -114,8 +117,9 @@ def quantize(
     """
     if not isinstance(model, Module):
         raise TypeError(f"quantize: needs an nn.Module, got a {type(model).__name__}")
-    if not isinstance(bits, int) or bits not in (4, 8):
-        raise ValueError(f"quantize: bits must be 8 or 4, got {bits!r}")
+    for option, value in {"bits": bits, "embedding_bits": embedding_bits}.items():
+        if not isinstance(value, int) or value not in (4, 8):
+            raise ValueError(f"quantize: {option} must be 8 or 4, got {value!r}")
     if not isinstance(group_size, int) or group_size <= 0 or group_size % 32:
         raise ValueError(
             f"quantize: group_size must be a positive multiple of 32, got {group_size!r}"
@@ -141,14 +145,16 @@ def quantize(
 
     # Tied weights get the same buffers, and so stay tied.
     weights = {id(layer.weight): layer.weight for layer in chosen.values()}
-    packed = {key: _pack(weight, bits, group_size) for key, weight in weights.items()}
+    tables = {id(layer.weight) for layer in chosen.values() if isinstance(layer, Embedding)}
+    widths = {key: embedding_bits if key in tables else bits for key in weights}
+    packed = {key: _pack(weight, widths[key], group_size) for key, weight in weights.items()}
     for layer in chosen.values():
-        buffers = packed[id(layer.weight)]
+        key = id(layer.weight)
         del layer.weight
         # The layer stays the same object, for its hooks and for all that refers to it.
         layer.__class__ = _CLASSES[type(layer)]
-        layer.bits, layer.group_size = bits, group_size
-        for name, buffer in zip(_BUFFERS, buffers, strict=True):
+        layer.bits, layer.group_size = widths[key], group_size
+        for name, buffer in zip(_BUFFERS, packed[key], strict=True):
             layer.register_buffer(name, None)
             setattr(layer, name, buffer)
     return model
