@@ -28,6 +28,28 @@ void merge_stack(View& a, View& b) {
   b.strides.erase(b.strides.begin(), b.strides.begin() + row);
 }
 
+double largest_magnitude(const View& view) {
+  constexpr DType kType = DType::Float64;
+  const Program size{{{Instruction::Load, {}, view.dtype},
+                      {Instruction::Cast, {}, kType},
+                      {Instruction::Apply, Op::Abs, kType, {1}}},
+                     {},
+                     {2}};
+  Axes axes(view.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const View result = backend().empty({}, kType);
+  backend().run(Reduce{size, Reduction::Max, view.shape, axes, {view}, result});
+  return *result.data<double>();
+}
+
+// Whether BLAS can multiply these integers with no rounding, and is worth the look at them.
+bool is_exact_in_float64(const Matmul& kernel) {
+  const int64_t m = kernel.a.shape[kernel.a.rank() - 2], k = kernel.a.shape.back(),
+                n = kernel.b.shape.back();
+  if (kernel.bias.buffer || std::min({m, n, k}) < 16) return false;
+  return largest_magnitude(kernel.a) * largest_magnitude(kernel.b) * k < 0x1p52;
+}
+
 template <class T>
 void multiply(const View& a, const View& b, const T* bias, T* output) {
   const int64_t m = a.shape[a.rank() - 2], k = a.shape.back(), n = b.shape.back();
@@ -134,7 +156,10 @@ View as_matrices(const View& view, DType dtype) {
 
 bool CpuBackend::try_run(Matmul& kernel) {
   const DType dtype = kernel.output.dtype;
-  const DType computed = is_kind(dtype, kBits) ? DType::UInt64 : compute_type(dtype);
+  const bool integers = is_kind(dtype, kBits);
+  const DType computed = !integers                     ? compute_type(dtype)
+                         : is_exact_in_float64(kernel) ? DType::Float64
+                                                       : DType::UInt64;
   View a = kernel.a, b = kernel.b;
   merge_stack(a, b);
   if (multiply_few(a, b, kernel.bias, kernel.output)) return true;
@@ -158,7 +183,9 @@ bool CpuBackend::try_run(Matmul& kernel) {
     default: unexpected_dtype("matmul on the CPU", computed);
       // clang-format on
   }
-  deliver(output, kernel.output);
+  // Integers wrap around, where a float would saturate.
+  deliver(integers && computed == DType::Float64 ? dense_as(output, DType::Int64) : output,
+          kernel.output);
   return true;
 }
 

@@ -4,6 +4,7 @@ The data are small whole numbers, so sums are exact in any order and NumPy's mus
 """
 
 import numpy as np
+import pytest
 
 import frazil.tensor as ft
 from frazil.tensor.nn import functional as F
@@ -63,4 +64,12 @@ def test_convolutions(rng):
 def test_a_nan_stays_in_its_own_row_and_column():
     a, b = np.ones((13, 40), np.float32), np.ones((40, 21), np.float32)
     a[12, 39] = b[0, 20] = np.nan
+    np.testing.assert_array_equal(ft.asarray(a) @ ft.asarray(b), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("bits", [3, 23, 24, 27, 63])
+def test_integer_products_are_exact_and_wrap_around(rng, dtype, bits):
+    a, b = (rng.integers(-(2**bits), 2**bits, s) for s in ((2, 17, 40), (40, 19)))
+    a, b = a.astype(dtype), b.astype(dtype)
     np.testing.assert_array_equal(ft.asarray(a) @ ft.asarray(b), a @ b)

@@ -44,6 +44,27 @@ void sine(void* out, const void* a, const void*, const void*, int64_t n) {
   }
 }
 
+// For finite x > 0 and finite y. The work is in float64, so the result is rounded just once.
+FRAZIL_INLINE float positive_power(double x, double y) {
+  constexpr double kLn2 = 0.6931471805599453, kRounds = 0x1.8p52;
+  // x is 2^e m, with m within a factor of the root of two from 1, and log m is 2 atanh(s).
+  const uint64_t bits = __builtin_bit_cast(uint64_t, x),
+                 shifted = bits + (0x3ff0000000000000 - 0x3fe6a09e667f3bcd);
+  const double e = static_cast<int32_t>(shifted >> 52) - 1023;
+  const double m = __builtin_bit_cast(double, (shifted & 0xfffffffffffff) + 0x3fe6a09e667f3bcd);
+  const double s = (m - 1) / (m + 1);
+  double series = 0;
+#pragma GCC unroll 8
+  for (int k = 15; k > 0; k -= 2) series = series * (s * s) + 2 / (k * kLn2);
+  const double unbounded = y * (e + s * series);
+  const double t = unbounded > 200 ? 200 : unbounded < -200 ? -200 : unbounded;
+  const double rounded = t + kRounds, r = (t - (rounded - kRounds)) * kLn2;
+  double power = 1;
+#pragma GCC unroll 10
+  for (int k = 10; k > 0; --k) power = power * (r * (1.0 / k)) + 1;
+  return power * __builtin_bit_cast(double, (__builtin_bit_cast(uint64_t, rounded) + 1023) << 52);
+}
+
 // Squares and cubes, and their derivatives, are nearly all the powers in a network.
 void float_power(void* __restrict result, const void* a, const void* b, const void*, int64_t n) {
   float* out = static_cast<float*>(result);
@@ -55,8 +76,20 @@ void float_power(void* __restrict result, const void* a, const void* b, const vo
     out[i] = static_cast<float>(double{value} * second * third);
     all_small &= small(i);
   }
-  for (int64_t i = 0; !all_small && i < n; ++i) {
-    if (!small(i)) out[i] = m::pow(x[i], e[i]);
+  if (all_small) return;
+  // On narrow vectors the C library is faster.
+  constexpr bool kWide = kVectorBytes >= 32;
+  const auto is_ordinary = [&](int64_t i) {
+    return kWide & (x[i] > 0) & (x[i] < kInfinity) & (__builtin_fabsf(e[i]) < kInfinity);
+  };
+  int all_done = kWide;
+  for (int64_t i = 0; kWide && i < n; ++i) {
+    const float power = positive_power(x[i], e[i]);
+    out[i] = small(i) ? out[i] : power;
+    all_done &= small(i) | is_ordinary(i);
+  }
+  for (int64_t i = 0; !all_done && i < n; ++i) {
+    if (!small(i) && !is_ordinary(i)) out[i] = m::pow(x[i], e[i]);
   }
 }
 
