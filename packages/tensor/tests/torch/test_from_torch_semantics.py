@@ -312,7 +312,11 @@ def test_a_checkpoint_computes_again_with_the_same_mask(reentrant):
 
 
 def test_a_distribution_checks_its_arguments_when_a_jitted_step_runs():
-    run = ft.jit(ft.from_torch(Calls(lambda x, w: torch.distributions.Normal(w, x).entropy())))
+    def entropy(x, w):
+        # The first use of torch.compile switches the check's default off.
+        return torch.distributions.Normal(w, x, validate_args=True).entropy()
+
+    run = ft.jit(ft.from_torch(Calls(entropy)))
     run(ft.ones(6)).tolist()
     with pytest.raises(IndexError):
         run(-ft.ones(6)).tolist()
