@@ -295,8 +295,11 @@ def test_a_layer_in_any_other_object_is_refused_until_it_is_registered(case):
     assert (len(list(model.parameters())), grads.layer.weight) == (1, 3)
 
 
-def test_a_model_may_hold_imported_modules_loggers_and_threads():
+def test_a_model_may_hold_imported_modules_loggers_and_threads(monkeypatch):
     model, other = layer_of(1.0), layer_of(2.0)
+    tracker = type("Tracker", (), {})()
+    tracker.watched = other
+    monkeypatch.setattr(pytest, "tracker", tracker, raising=False)
     model.tools = np, ft, pytest, logging.getLogger(), threading.Thread(target=other), np.sin
     assert list(model.state_dict()) == ["weight"]
 

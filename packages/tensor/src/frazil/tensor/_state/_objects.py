@@ -249,14 +249,18 @@ def referents(value: Any) -> list[Any]:
     return [x for x in gc.get_referents(value) if not issubclass(type(x), type | ModuleType)]
 
 
+def _is_state(value: Any) -> bool:
+    return getattr(type(value), "_is_state", False) is True
+
+
 def _module_data(module: ModuleType) -> Iterable[Any]:
-    """The functions, classes and imports of an imported module would lead to all of a program."""
+    """Of an imported module, only state and plain holders: the rest leads to all of a program."""
     scope = vars(module)
     name = scope.get("__name__")
     if sys.modules.get(str(name)) is not module:
         return [x for key, x in scope.items() if key != "__builtins__"]
     data = () if is_library(name) else (x for key, x in scope.items() if key[:2] != "__")
-    return [x for x in data if kind_of(type(x)) not in (None, FunctionType)]
+    return [x for x in data if _is_state(x) or kind_of(type(x)) in (*CONTAINERS, SimpleNamespace)]
 
 
 def _glimpsed(value: Any, with_globals: bool) -> Iterable[Any]:
@@ -267,7 +271,7 @@ def _glimpsed(value: Any, with_globals: bool) -> Iterable[Any]:
         is_users = with_globals and not is_library(value.__globals__.get("__name__"))
         names = analyse(value.__code__).all_globals if is_users else ()
         named = map(value.__globals__.get, names)
-        return [x for x in named if getattr(type(x), "_is_state", False) is True]
+        return [x for x in named if _is_state(x)]
     cls = type(value)
     if cls is weakref.ref:
         return [value()] if with_globals else ()
