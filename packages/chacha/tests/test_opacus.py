@@ -4,6 +4,7 @@ import copy
 import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,20 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Secure RNG", "ignore:Full backward hook")
 ROWS = torch.linspace(-1, 1, 64 * 100).reshape(64, 100)
 LABELS = torch.arange(64) % 50
+GHOST = {"grad_sample_mode": "ghost", "noise_multiplier": 0.0}
 
 
 def seeded():
     return privacy_engine(generator=chacha.Generator(bytes(32)))
 
 
-def private(engine, **options):
+def linear():
+    return torch.nn.Linear(100, 50)
+
+
+def private(engine, network=linear, **options):
     torch.manual_seed(0)
-    module = torch.nn.Linear(100, 50)
+    module = network()
     dataset = torch.utils.data.TensorDataset(ROWS, torch.arange(64))
     return engine.make_private(
         module=module,
@@ -57,16 +63,119 @@ def test_a_step_is_opacus_own_plus_gaussian_noise_on_the_grid(options):
     assert (noised * 2**31 % 1 == 0).all()
 
 
-@pytest.mark.parametrize("options", [{}, {"clipping": "per_layer", "max_grad_norm": [0.3, 0.4]}])
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
+class Tokens(torch.nn.Module):
+    """Layers that ghost clipping has a formula for, one that it has not, and an unknown one."""
+
+    def __init__(self):
+        super().__init__()
+        self.places, self.first = torch.nn.Embedding(10, 10), torch.nn.Linear(10, 8)
+        self.norm, self.bend = torch.nn.LayerNorm(8), torch.nn.PReLU()
+        self.last = torch.nn.Linear(80, 50)
+
+    def forward(self, rows):
+        places = self.places(torch.arange(10, device=rows.device).repeat(len(rows), 1))
+        tokens = self.first(rows.unflatten(1, (10, 10)) + places)
+        return self.last(self.bend(self.norm(tokens)).flatten(1))
+
+
+def clipped_by_hand(network, rows, labels, bound=0.5):
+    """Plain autograd, an example at a time."""
+    torch.manual_seed(0)
+    module, total = network(), 0
+    for row, label in zip(rows, labels, strict=True):
+        loss = torch.nn.functional.cross_entropy(module(row[None]), label[None])
+        gradient = torch.cat([g.ravel() for g in torch.autograd.grad(loss, module.parameters())])
+        total += gradient * min(1, bound / gradient.norm())
+    return total
+
+
+def clipped_sum(optimizer):
+    optimizer.step()
+    return torch.cat([p.summed_grad.ravel() for p in optimizer.params]).cpu()
+
+
+def spoiled(bad):
+    rows = ROWS[::13].clone()
+    rows[2, 7] = bad
+    return rows, LABELS[:5], [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"grad_sample_mode": "functorch"},
+        {"grad_sample_mode": "ew"},
+        {"clipping": "per_layer", "max_grad_norm": [0.3, 0.4]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
 def test_an_example_that_is_not_finite_stays_within_the_bound(options, bad):
-    sums = []
-    for rows in (ROWS[:4], torch.cat([ROWS[:4], torch.full((1, 100), bad)])):
+    (rows, _, others), sums = spoiled(bad), []
+    for batch in (rows, rows[others]):
         module, optimizer, _ = private(seeded(), noise_multiplier=0.0, **options)
-        module(rows).square().sum(1).mean().backward()
+        module(batch).square().sum(1).mean().backward()
+        sums.append(clipped_sum(optimizer))
+    assert (sums[0] - sums[1]).norm() <= 0.5001
+
+
+def test_a_gradient_too_large_for_its_parameters_type_stays_within_the_bound():
+    module, optimizer, _ = private(seeded(), lambda: linear().half(), noise_multiplier=0.0)
+    with torch.autocast("cpu", torch.bfloat16):
+        module(torch.full((1, 100), 1e6)).sum().backward()
+    assert clipped_sum(optimizer).float().norm() <= 0.501
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("network", [linear, Tokens])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
+def test_ghost_clipping_leaves_out_an_example_that_is_not_finite(
+    request, monkeypatch, device, network, bad
+):
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    monkeypatch.setattr("frazil.chacha.opacus._ghost._MOST_VALUES", 12_000)
+    module, optimizer, criterion, _ = private(seeded(), lambda: network().to(device), **GHOST)
+    optimizer.param_groups[0]["lr"] = 0
+    rows, labels, others = spoiled(bad)
+    expected = clipped_by_hand(network, rows[others], labels[others])
+    for batch in (slice(None), others, slice(None)):
+        optimizer.zero_grad()
+        loss = criterion(module(rows[batch].to(device)), labels[batch].to(device))
+        (-(1 - 2 * loss) / 2 + 3).backward()
+        assert (clipped_sum(optimizer) - expected).norm() < 1e-5
+
+
+def test_ghost_clipping_finds_a_slope_that_the_mean_would_hide():
+    steep = partial(lambda y, scale: y[:, 0] / scale / scale * scale * scale)
+    module, optimizer, criterion, _ = private(seeded(), criterion=steep, max_grad_norm=99, **GHOST)
+    criterion(module(ROWS[:8]), torch.tensor([2e19, *[1] * 7])).backward()
+    assert torch.allclose(clipped_sum(optimizer)[:100], ROWS[1:8].sum(0))
+
+
+def test_ghost_clipping_clips_a_column_of_losses_to_the_optimizers_bound():
+    column = partial(lambda *xs: torch.nn.functional.cross_entropy(*xs, reduction="none")[:, None])
+    module, optimizer, criterion, _ = private(seeded(), criterion=column, **GHOST)
+    optimizer.max_grad_norm = 0.125  # As Opacus' schedulers do.
+    criterion(module(ROWS), LABELS).backward()
+    assert (clipped_sum(optimizer) - clipped_by_hand(linear, ROWS, LABELS, 0.125)).norm() < 1e-5
+
+
+def test_ghost_clipping_refuses_what_it_has_not_clipped():
+    module, optimizer, criterion, _ = private(seeded(), criterion=torch.nn.MSELoss(), **GHOST)
+    with pytest.raises(ValueError, match=r"one loss for each example.*\(64, 50\) for 64"):
+        criterion(module(ROWS), ROWS[:, :50]).backward()
+    module(ROWS).sum().backward()
+    with pytest.raises(RuntimeError, match="criterion that make_private returned"):
         optimizer.step()
-        sums.append(torch.cat([p.summed_grad.ravel() for p in optimizer.params]))
-    assert (sums[0] - sums[1]).norm() <= 0.5
+
+
+def test_ghost_clipping_noises_an_empty_batch():
+    module, optimizer, criterion, _ = private(seeded(), grad_sample_mode="ghost")
+    criterion(module(ROWS[:0]), LABELS[:0]).backward()
+    assert not clipped_sum(optimizer).any()
+    assert stats.kstest(16 * optimizer.params[0].grad.numpy().ravel(), "norm").pvalue > 1e-3
 
 
 def test_torchs_seed_decides_neither_noise_nor_batches():

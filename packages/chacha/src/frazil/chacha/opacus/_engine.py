@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-untyped, import-not-found"
 
+import operator
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from opacus.optimizers.optimizer import _check_processed_flag, _mark_as_processe
 from opacus.utils.uniform_sampler import UniformWithReplacementSampler
 
 from .._generator import Generator
+from ._ghost import Criterion, norm_marks
 
 _NAME = "chacha.opacus"
 
@@ -43,9 +45,22 @@ class _SecureNoise:
         for parameter in self.params:
             held = parameter.grad_sample
             for samples in held if isinstance(held, list) else [held]:
-                if samples is not None:
-                    samples.detach().nan_to_num_(0, 0, 0)
+                if samples is None:
+                    continue
+                samples.detach().nan_to_num_(0, 0, 0)
+                # Opacus casts them to the parameter's type before it clips them.
+                if (most := torch.finfo(parameter.dtype).max) < torch.finfo(samples.dtype).max:
+                    samples.detach().masked_fill_(samples.abs() > most, 0)
         super().clip_and_accumulate()  # type: ignore[misc]
+
+    def accumulate(self: Any) -> None:
+        """Ghost clipping calls this instead, on gradients that the loss should have clipped."""
+        if any(map(operator.is_not, norm_marks(self), self.clipped_marks)):
+            raise RuntimeError(
+                f"{_NAME}: these gradients may not be clipped. With ghost clipping, call backward "
+                "only on the loss of the criterion that make_private returned"
+            )
+        super().accumulate()  # type: ignore[misc]
 
     @torch.no_grad()
     def add_noise(self: Any) -> None:
@@ -98,7 +113,13 @@ class PrivacyEngine(opacus.PrivacyEngine):
             )
         optimizer.__class__ = _SECURE[type(optimizer)]
         (optimizer.generator,) = self._source.spawn(1)
+        optimizer.clipped_marks = norm_marks(optimizer)
         return optimizer
+
+    def _prepare_criterion(self, **options: Any) -> Any:
+        criterion = super()._prepare_criterion(**options)
+        criterion.__class__ = Criterion
+        return criterion
 
     def _prepare_data_loader(self, data_loader: Any, **options: Any) -> Any:
         if not options["poisson_sampling"]:
