@@ -80,6 +80,14 @@ def test_a_draw_may_start_anywhere(backend, key, first):
     assert_array_equal(draw(spec, None, key), expected)
 
 
+@pytest.mark.parametrize("first", [0, 2**32 - 21])
+def test_long_rows_of_children(backend, key, first):
+    parents = key_data(split(key, 3))
+    spec = Spec(Kind.split, (333, 8), np.dtype("uint32"), first=8 * first)
+    expected = [model.blocks(1, 333, first, secret=k.tobytes())[:, :8] for k in np.asarray(parents)]
+    assert_array_equal(jax.vmap(lambda k: draw(spec, None, k))(parents), expected)
+
+
 def test_a_million_chained_splits_never_repeat_or_keep_a_word(cpu):
     def step(key, _):
         child = split(key)[1]

@@ -153,6 +153,16 @@ void consecutive(Map map, int rounds, const u32* state, std::size_t bytes, void*
   run(rounds, state, bytes, static_cast<u8*>(out));
 }
 
+void children(int rounds, const u32* state, std::size_t count, void* keys) {
+  u8* const out = static_cast<u8*>(keys);
+  alignas(64) u8 last[kLanes * kKeyBytes];
+  for_each_vector(rounds, count, Counting(state), [&](std::size_t n, Word* x) CHACHA_INLINE_LAMBDA {
+    Lanes::store_halves(x, count - n < kLanes ? last : out + n * kKeyBytes);
+  });
+  const std::size_t rest = count % kLanes;
+  std::memcpy(out + (count - rest) * kKeyBytes, last, rest * kKeyBytes);
+}
+
 void unrelated(Map map, int rounds, const Batch& batch, int count, void* out) {
   const auto run = map == Map::none      ? run_unrelated<Map::none>
                    : map == Map::uniform ? run_unrelated<Map::uniform>

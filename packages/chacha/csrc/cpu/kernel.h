@@ -20,6 +20,7 @@ struct Batch {
 };
 
 // `consecutive` writes `bytes` of mapped blocks, counting up in word 12 alone.
+// `children` writes the first halves of `count` such blocks.
 // `unrelated` writes the mapped blocks of the first `count` states, and may fill all kBatch.
 // `transposed` writes the blocks that are `offsets` after a state's, and may use all kBatch.
 // `quick_noise` writes the noise of `count` elements from the state's counter on, but for those
@@ -28,6 +29,7 @@ struct Batch {
 // `gumbels` is `gumbel` of each four words.
 FRAZIL_SIMD_DECLARE(void consecutive(Map map, int rounds, const u32* state, std::size_t bytes,
                                      void* out);
+                    void children(int rounds, const u32* state, std::size_t count, void* keys);
                     void unrelated(Map map, int rounds, const Batch& batch, int count, void* out);
                     void transposed(int rounds, const u32* state, const u32* offsets, int count,
                                     Batch& out);

@@ -14,12 +14,14 @@
 namespace frazil::chacha::cpu::FRAZIL_SIMD {
 
 inline constexpr int kLanes = FRAZIL_SIMD_BYTES / 4;
+inline constexpr int kKeyBytes = 32;
 
 #if FRAZIL_SIMD_BYTES == 4
 
 struct Lanes : OneLane {
   static CHACHA_INLINE Word numbers() { return 0; }
   static CHACHA_INLINE void store(const Word* x, u8* out) { std::memcpy(out, x, kBlockBytes); }
+  static CHACHA_INLINE void store_halves(const Word* x, u8* out) { std::memcpy(out, x, kKeyBytes); }
 };
 
 #else
@@ -134,11 +136,11 @@ struct Lanes {
     }
   }
 
-  // Transposes 16 words of kLanes blocks, and writes the blocks one after another.
-  static CHACHA_INLINE void store(const Word* x, u8* out) {
-    Word y[kBlockWords];
+  // Transposes each four of `Count` words within each 128 bits.
+  template <int Count>
+  static CHACHA_INLINE void unpack(const Word* x, Word* y) {
     CHACHA_UNROLL
-    for (int i = 0; i < kBlockWords; i += 4) {
+    for (int i = 0; i < Count; i += 4) {
       const Word a = shuffle<Unpack<1, 0> >(x[i], x[i + 1]);
       const Word b = shuffle<Unpack<1, 1> >(x[i], x[i + 1]);
       const Word c = shuffle<Unpack<1, 0> >(x[i + 2], x[i + 3]);
@@ -146,11 +148,31 @@ struct Lanes {
       y[i] = shuffle<Unpack<2, 0> >(a, c), y[i + 1] = shuffle<Unpack<2, 1> >(a, c);
       y[i + 2] = shuffle<Unpack<2, 0> >(b, d), y[i + 3] = shuffle<Unpack<2, 1> >(b, d);
     }
+  }
+
+  // Transposes 16 words of kLanes blocks, and writes the blocks one after another.
+  static CHACHA_INLINE void store(const Word* x, u8* out) {
+    Word y[kBlockWords];
+    unpack<kBlockWords>(x, y);
     if constexpr (kLanes >= 8) deal<4>(y);
     if constexpr (kLanes == 16) deal<8>(y);
     CHACHA_UNROLL
     for (int i = 0; i < kBlockWords; ++i) {
       std::memcpy(out + i % kLanes * kBlockBytes + i / kLanes * sizeof(Word), y + i, sizeof(Word));
+    }
+  }
+
+  // The same for the first eight words of each block. Stores of 128 bits finish the transposition.
+  static CHACHA_INLINE void store_halves(const Word* x, u8* out) {
+    Word y[8];
+    unpack<8>(x, y);
+    CHACHA_UNROLL
+    for (int block = 0; block < kLanes; ++block) {
+      CHACHA_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const u8* part = reinterpret_cast<const u8*>(y + block % 4 + 4 * half) + block / 4 * 16;
+        std::memcpy(out + block * kKeyBytes + 16 * half, part, 16);
+      }
     }
   }
 };

@@ -115,9 +115,19 @@ void run_direct(const Plan& plan, u64 begin, u64 end) {
 // Whole child keys: the first half of each block.
 void run_children(const Plan& plan, u64 begin, u64 end) {
   u32* out = static_cast<u32*>(plan.out) + 8 * begin;
-  for_each_run(plan, begin, end, [&](u64, u64, u64 n, const u32* words) {
-    for (; n; --n, out += 8, words += kBlockWords) std::memcpy(out, words, 32);
-  });
+  const u64 width = plan.blocks_per_row;
+  if (width < kLongRow) {
+    return for_each_run(plan, begin, end, [&](u64, u64, u64 n, const u32* words) {
+      for (; n; --n, out += 8, words += kBlockWords) std::memcpy(out, words, 32);
+    });
+  }
+  for (u64 n; begin < end; begin += n, out += 8 * n) {
+    const u64 row = begin / width, column = begin % width;
+    u32 state[kBlockWords];
+    plan.state(row, (plan.start(row) >> plan.shift) + column, state);
+    n = std::min({end - begin, width - column, (u64{1} << 32) - state[12]});
+    FRAZIL_SIMD_SELECT(children)(plan.rounds, state, n, out);
+  }
 }
 
 // Noise with one scale for each row. Here a slot is an element.
