@@ -144,3 +144,9 @@ def test_a_loop_noises_small_leaves_in_place_and_spares_those_still_needed(key, 
         assert_array_equal(firsts[i], first)
         assert_array_equal(differences[i], difference)
     assert_array_equal(np.concatenate(end), np.concatenate(tree))
+
+
+@pytest.mark.parametrize("leaves", [1, 3])
+def test_a_constant_sigma_costs_no_kernel(key, leaves):
+    noised = jax.jit(lambda k, tree: chacha.add_gaussian_noise(k, tree, 1.0))
+    assert " fusion(" not in noised.lower(key, [jnp.ones(9)] * leaves).compile().as_text()

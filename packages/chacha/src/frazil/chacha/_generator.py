@@ -32,7 +32,7 @@ def _prepare(
     operation, kind = f"chacha.Generator.{sampler}_", Kind[sampler]
     _params.check_dtype(operation, dtype, allowed)
     params = _params.prepare(operation, kind, dtype, *values)
-    return kind, Type[dtype], [(p.type, int(p.operand.view(np.uint64)[0])) for p in params]
+    return kind, Type[dtype], [(p.type, p.operand.view(np.uint64).item()) for p in params]
 
 
 class Generator(Stateful):

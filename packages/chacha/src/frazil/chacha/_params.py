@@ -37,7 +37,8 @@ def _is_jax(x: Any) -> bool:
 
 
 def _packed(values: np.ndarray) -> np.ndarray:
-    return np.array(values, order="C")[..., None].view(np.uint32)
+    """A scalar becomes one row: XLA would rebuild a constant vector [0, n] with a kernel."""
+    return np.array(values, order="C", ndmin=1)[..., None].view(np.uint32)
 
 
 def _on_device(x: Any, dtype: Any, host_dtype: Any) -> Param:
