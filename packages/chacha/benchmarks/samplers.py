@@ -54,6 +54,7 @@ def noise() -> Iterator[Case]:
     }.items():
         calls = {"frazil": partial(gaussian, key, tree)}
         calls["threefry normal"] = partial(jax.jit(insecure_noise), threefry, tree)
+        calls["adding 1"] = partial(jax.jit(partial(jax.tree.map, lambda x: x + 1)), tree)
         yield f"add_gaussian_noise, {name}", sum(x.size for x in jax.tree.leaves(tree)), calls
     leaves = [large[i : i + 1000] for i in range(40)]
     calls = {

@@ -23,6 +23,13 @@ LABELS = torch.arange(64) % 50
 GHOST = {"grad_sample_mode": "ghost", "noise_multiplier": 0.0}
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
 def seeded():
     return privacy_engine(generator=chacha.Generator(bytes(32)))
 
@@ -120,6 +127,20 @@ def test_an_example_that_is_not_finite_stays_within_the_bound(options, bad):
     assert (sums[0] - sums[1]).norm() <= 0.5001
 
 
+def test_the_parts_of_a_batch_add_up_around_an_example_that_is_not_finite(device):
+    module, optimizer, _ = private(seeded(), lambda: linear().to(device), noise_multiplier=0.0)
+    rows, labels, others = spoiled(np.nan)
+    for part in (slice(2), slice(2, 5)):
+        optimizer.zero_grad()
+        optimizer.signal_skip_step(part.stop < 5)
+        logits = module(rows[part].to(device))
+        torch.nn.functional.cross_entropy(logits, labels[part].to(device)).backward()
+        total = clipped_sum(optimizer)
+    assert (total - clipped_by_hand(linear, rows[others], labels[others])).norm() < 1e-5
+    with pytest.raises(ValueError, match="haven't been cleared"):
+        optimizer.step()
+
+
 def test_a_gradient_too_large_for_its_parameters_type_stays_within_the_bound():
     module, optimizer, _ = private(seeded(), lambda: linear().half(), noise_multiplier=0.0)
     with torch.autocast("cpu", torch.bfloat16):
@@ -127,14 +148,9 @@ def test_a_gradient_too_large_for_its_parameters_type_stays_within_the_bound():
     assert clipped_sum(optimizer).float().norm() <= 0.501
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("network", [linear, Tokens])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
-def test_ghost_clipping_leaves_out_an_example_that_is_not_finite(
-    request, monkeypatch, device, network, bad
-):
-    if device == "cuda":
-        request.getfixturevalue("gpu")
+def test_ghost_clipping_leaves_out_an_example_that_is_not_finite(monkeypatch, device, network, bad):
     monkeypatch.setattr("frazil.chacha.opacus._ghost._MOST_VALUES", 12_000)
     module, optimizer, criterion, _ = private(seeded(), lambda: network().to(device), **GHOST)
     optimizer.param_groups[0]["lr"] = 0

@@ -37,21 +37,40 @@ class PoissonSampler(UniformWithReplacementSampler):
         """Distributed programs call this. Every batch is independent anyway."""
 
 
+def _are_finite(tensors: list[torch.Tensor]) -> bool:
+    """Waits for the device only once."""
+    return bool(torch.stack([x.isfinite().all().to(tensors[0].device) for x in tensors]).all())
+
+
+def _zero_what_is_not_finite(parameter: Any) -> None:
+    """In each example's gradient, which Opacus may then clip again."""
+    held = parameter.grad_sample
+    for samples in held if isinstance(held, list) else [held]:
+        # Opacus casts them to the parameter's type, which may be narrower.
+        samples.detach().masked_fill_(~samples.to(parameter.dtype).isfinite(), 0)
+        del samples._processed
+
+
 class _SecureNoise:
     """Goes before one of Opacus' optimizers. `generator` is a chacha.Generator."""
 
     def clip_and_accumulate(self: Any) -> None:
-        # One NaN would otherwise show in the result, however much noise there is.
-        for parameter in self.params:
-            held = parameter.grad_sample
-            for samples in held if isinstance(held, list) else [held]:
-                if samples is None:
-                    continue
-                samples.detach().nan_to_num_(0, 0, 0)
-                # Opacus casts them to the parameter's type before it clips them.
-                if (most := torch.finfo(parameter.dtype).max) < torch.finfo(samples.dtype).max:
-                    samples.detach().masked_fill_(samples.abs() > most, 0)
+        # One NaN would show in the result, however much noise there is. Looking for it in the sums
+        # spares a pass over every example's gradient.
+        earlier = [parameter.summed_grad for parameter in self.params]
+        if not _are_finite(self._clipped_sums(earlier)):
+            for parameter in self.params:
+                _zero_what_is_not_finite(parameter)
+            self._clipped_sums(earlier)
+
+    def _clipped_sums(self: Any, earlier: list[Any]) -> list[torch.Tensor]:
+        """Opacus' own step, from copies of the sums of the batch's earlier parts."""
+        for parameter, total in zip(self.params, earlier, strict=True):
+            if total is not None:
+                _check_processed_flag(total)
+            parameter.summed_grad = None if total is None else total.clone()
         super().clip_and_accumulate()  # type: ignore[misc]
+        return [parameter.summed_grad for parameter in self.params]
 
     def accumulate(self: Any) -> None:
         """Ghost clipping calls this instead, on gradients that the loss should have clipped."""

@@ -107,7 +107,8 @@ class Loss(ghost.DPTensorFastGradientClipping):
         optimizer.clipped_marks = norm_marks(optimizer)
 
     def _backward_by_example(self, loss: torch.Tensor, kept: torch.Tensor) -> None:
-        hooks, sums = self.module, {}
+        hooks = self.module
+        sums: dict[Any, Any] = {}
 
         def visit(*layer: Any) -> None:
             for parameter, first, gradients in _example_gradients(hooks, *layer):
