@@ -26,9 +26,11 @@ DType dtype_from(nb::handle dtype);
 DTypeObject dtype_object(DType dtype);
 
 void bind_tensor(nb::module_& module);
+void bind_flat_trees(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_compiled(nb::module_& module);
+void bind_graph_cache(nb::module_& module);
 void bind_hosted(nb::module_& module);
 void bind_pattern(nb::module_& module);
 void bind_dlpack(nb::module_& module);

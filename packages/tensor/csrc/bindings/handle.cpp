@@ -1,6 +1,6 @@
 #include "bindings/handle.h"
 
-#include <chrono>
+#include <ctime>
 #include <utility>
 
 #include "bindings/workers.h"
@@ -72,6 +72,17 @@ void store(nb::handle object, const Array& value) {
   tensor.value = value;
 }
 
+// It is read after every kernel, and the exact clock would be a noticeable part of a small one.
+int64_t coarse_milliseconds() {
+  timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  return int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
+}
+
 std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 
 }  // namespace
@@ -109,9 +120,15 @@ Scope::Cell& Scope::cell_of(const Tensor& tensor) {
   return cells[entry->second];
 }
 
+Tensor* as_tensor(nb::handle object) noexcept {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Tensor>().ptr());
+  const bool is_tensor = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
+  return is_tensor ? nb::inst_ptr<Tensor>(object) : nullptr;
+}
+
 Tensor& tensor_of(nb::handle object) {
-  Tensor* tensor = nullptr;
-  if (!nb::try_cast(object, tensor, false) || !tensor) {
+  Tensor* const tensor = as_tensor(object);
+  if (!tensor) {
     throw TypeError("expected a Tensor, got " + type_name_of(object) + "; convert it with asarray");
   }
   return *tensor;
@@ -197,7 +214,7 @@ TensorList wrap(const Arrays& arrays) {
 
 Operand operand_of(const char* op, nb::handle object) {
   PyObject* const p = object.ptr();
-  if (Tensor* tensor = nullptr; nb::try_cast(object, tensor, false) && tensor) return use(*tensor);
+  if (const Tensor* tensor = as_tensor(object)) return use(*tensor);
   if (PyBool_Check(p)) return {kBool, {p == Py_True, p == Py_True ? 1.0 : 0.0}};
   if (PyFloat_Check(p)) return PyFloat_AsDouble(p);
   if (PyComplex_Check(p)) {
@@ -228,15 +245,14 @@ void require_specs(const char* op, const char* what, const Arrays& arrays, const
 }
 
 void without_gil(const std::function<void(const Poll&)>& work) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds kInterval(50);
+  constexpr int64_t kInterval = 50;
   const Unlocked unlocked;
-  auto due = Clock::now() + kInterval;
+  int64_t due = coarse_milliseconds() + kInterval;
   const Poll poll = [&] {
-    if (Clock::now() < due) return;
+    if (coarse_milliseconds() < due) return;
     const Locked locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    due = Clock::now() + kInterval;
+    due = coarse_milliseconds() + kInterval;
   };
   struct Restore {
     const Poll* previous;

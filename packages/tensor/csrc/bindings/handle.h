@@ -65,14 +65,17 @@ class Scope {
   };
   std::unordered_map<const Tensor*, Original> originals;
 
-  Arrays mapped;      // vmap's variables, which must not get into outside handles.
-  nb::dict assigned;  // Outside handles that were assigned, by address.
+  Arrays mapped;             // vmap's variables, which must not get into outside handles.
+  bool reads_nodes = false;  // The function's graph is searched, so no node may hide others.
+  bool was_noticed = false;  // The function has asked whether a placeholder has a value.
+  nb::dict assigned;         // Outside handles that were assigned, by address.
   Scope* const outer;
 
  private:
   uint64_t since_;
 };
 
+Tensor* as_tensor(nb::handle object) noexcept;  // Null if it is none.
 Tensor& tensor_of(nb::handle object);
 const Array& read(const Tensor& tensor);
 // `read` for an operand, and not just for its shape. It cannot throw, since nanobind's casters may
@@ -116,8 +119,8 @@ struct type_caster<frazil::tensor::Array> {
   NB_TYPE_CASTER(frazil::tensor::Array, const_name("Tensor"))
 
   bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
-    frazil::tensor::Tensor* tensor = nullptr;
-    if (!try_cast(source, tensor, false) || !tensor) return false;
+    const frazil::tensor::Tensor* tensor = frazil::tensor::as_tensor(source);
+    if (!tensor) return false;
     value = frazil::tensor::use(*tensor);
     return true;
   }

@@ -25,8 +25,10 @@ NB_MODULE(_native, module) {
   Py_AtExit(cuda::finish_background_work);
   frazil::bind_common(module);
   bind_tensor(module);
+  bind_flat_trees(module);
   bind_ops(module);
   bind_transforms(module);
+  bind_graph_cache(module);
   bind_dlpack(module);
   bind_hosted(module);
   bind_runtime(module);

@@ -21,7 +21,7 @@ struct FreeLists {
   struct Block {
     Block* next;
   };
-  
+
   void release_all() {
     for (size_t i = 1; i <= kLargest / kStep; ++i) {
       while (Block* block = first[i]) {

@@ -96,6 +96,22 @@ std::tuple<double, double, double> float_limits(PythonDType t) {
   return {format.epsilon(), format.largest(), format.smallest_normal()};
 }
 
+nb::tuple shape_of(const Tensor& tensor) {
+  const Shape shape = read(tensor).shape();
+  const auto extents = nb::steal<nb::tuple>(PyTuple_New(shape.size()));
+  if (!extents.is_valid()) throw nb::python_error();
+  for (size_t i = 0; i < shape.size(); ++i) {
+    PyTuple_SetItem(extents.ptr(), i, nb::int_(shape[i]).release().ptr());
+  }
+  return extents;
+}
+
+bool is_abstract(const Tensor& tensor) {
+  if (!read(tensor).node()->abstract) return false;
+  for (Scope* scope = Scope::innermost(); scope; scope = scope->outer) scope->was_noticed = true;
+  return true;
+}
+
 void bind_types(nb::module_& module) {
   nb::class_<PythonDType>(module, "DType", "The type of a tensor's elements, such as `ft.float32`.")
       .def_prop_ro(
@@ -156,9 +172,8 @@ void bind_types(nb::module_& module) {
              report_lost_write();
              new (self) Tensor(value);
            })
-      .def_prop_ro(
-          "shape", [](const Tensor& t) { return nb::tuple(nb::cast(read(t).shape())); },
-          nb::sig("def shape(self) -> tuple[int, ...]"), "The length of each axis.")
+      .def_prop_ro("shape", &shape_of, nb::sig("def shape(self) -> tuple[int, ...]"),
+                   "The length of each axis.")
       .def_prop_ro(
           "ndim", [](const Tensor& t) { return read(t).rank(); }, "The number of axes.")
       .def_prop_ro(
@@ -168,9 +183,8 @@ void bind_types(nb::module_& module) {
           "The type of the elements.")
       .def_prop_ro(
           "device", [](const Tensor& t) { return read(t).device(); }, "Where the elements are.")
-      .def_prop_ro(
-          "_abstract", [](const Tensor& t) { return read(t).node()->abstract; },
-          "Whether it has no value, because jit or vmap is tracing it.")
+      .def_prop_ro("_abstract", &is_abstract,
+                   "Whether it has no value, because jit or vmap is tracing it.")
       .def_prop_ro(
           "_absent", [](const Tensor& t) { return read(t).node()->absent; },
           "Whether it stands for a missing gradient, as zeros: see csrc/ops/absent.h.")
@@ -276,16 +290,6 @@ void bind_tensor(nb::module_& module) {
       nb::sig("def exclusively(tensors: Sequence[Tensor], work: Callable[[], _T], /) -> _T"),
       "Calls `work` while no other thread can assign to these.");
   module.def("reset_cpu_peak_memory", &cpu::reset_peak_memory);
-  module.def(
-      "evaluate",
-      [](const Arrays& arrays) {
-        Arrays concrete;
-        for (const Array& array : arrays) {
-          if (!array.node()->abstract) concrete.push_back(array);
-        }
-        compute(concrete);
-      },
-      "Computes these together, without waiting for a GPU. Skips those that are `_abstract`.");
   module.def("synchronize", [](Device device) {
     Backend& backend = backend_of(device);
     without_gil([&](const Poll&) { backend.synchronize(); });

@@ -39,6 +39,7 @@ nb::object in_session(const nb::callable& function) {
 size_t first_reached(const Arrays& variables, Arrays outputs) {
   std::unordered_map<const Node*, size_t> numbers;
   uint64_t since = UINT64_MAX;
+  if (variables.empty()) return 0;
   for (size_t i = 0; i < variables.size(); ++i) {
     numbers.emplace(variables[i].node().get(), i);
     since = std::min(since, variables[i].node()->id);
@@ -140,6 +141,23 @@ struct Pullback {
     body.emplace(nodes_between(inputs, found), found, inputs);
   }
 
+  // Whether these are tensors like the results, all of which have derivatives.
+  bool accepts(const nb::list& cotangents) const {
+    if (cotangents.size() != results.size()) return false;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor* tensor = as_tensor(cotangents[i]);
+      if (!tensor || read(*tensor).spec() != results[i] || !is_kind(results[i].dtype, kInexact))
+        return false;
+    }
+    return true;
+  }
+
+  TensorList zeros() const {
+    Arrays arrays;
+    for (const Spec& spec : results) arrays.push_back(full(spec, 0));
+    return wrap(arrays);
+  }
+
   TensorList operator()(const Arrays& cotangents) const {
     require_specs("vjp", "cotangents", cotangents, results);
     Arrays given = inputs;
@@ -163,6 +181,9 @@ void bind_transforms(nb::module_& module) {
             return wrap(s->scope.variables.emplace_back(s->trace.watch(x)));
           },
           "A variable to differentiate by, with the value of the argument.")
+      .def(
+          "read_nodes", [](Session& s) { s->scope.reads_nodes = true; },
+          "The function's graph will be searched, so each operation must be a node of its own.")
       .def("note_original", &note_original, "The function is to use a stand-in for x.")
       .def("redirect", &redirect, "x"_a, "variable"_a,
            "Where the function uses x, it gets the variable.")
@@ -257,6 +278,10 @@ void bind_transforms(nb::module_& module) {
 
   nb::class_<Pullback>(module, "Pullback")
       .def(nb::init<const Arrays&, const Arrays&>(), "variables"_a, "outputs"_a)
+      .def("accepts", &Pullback::accepts,
+           nb::sig("def accepts(self, cotangents: list[Any], /) -> bool"),
+           "Whether these need no converting.")
+      .def("zeros", &Pullback::zeros, "Cotangents of zero.")
       .def("__call__", &Pullback::operator());
   bind_compiled(module);
   bind_pattern(module);

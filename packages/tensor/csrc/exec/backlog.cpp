@@ -30,9 +30,10 @@ bool is_traced(const Node& node) { return node.retention && node.retention->acti
 // The memory that would be freed if this work were gone.
 int64_t bytes_held(const Arrays& arrays) {
   const Nodes nodes = pending(arrays);
-  int64_t bytes = kNodeBytes * static_cast<int64_t>(nodes.size());
+  int64_t bytes = 0;
   std::unordered_map<const Node*, long> uses;
   for (const auto& node : nodes) {
+    bytes += kNodeBytes * node->primitive->weight();
     for (const Array& input : node->inputs) {
       const auto& leaf = input.node();
       if (!leaf->computed() || ++uses[leaf.get()] < leaf.use_count()) continue;

@@ -49,26 +49,34 @@ class PlanCache {
     const auto found = lock ? index_.find(bytes_of(key)) : Index::iterator();
     if (!lock || found == index_.end()) return {};
     entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->second;
+    return found->second->planned;
   }
 
-  void add(Shape key, const Planned& planned) {
+  // `hidden` counts the nodes that are inside others, and so not in the key.
+  void add(Shape key, size_t hidden, const Planned& planned) {
+    const size_t size = key.size() + kNodeWords * hidden + kOverhead;
+    if (size > kLargest) return;
     Entries evicted;  // Destroyed after the lock is released.
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || index_.count(bytes_of(key))) return;
-    size_ += key.size() + kOverhead;
-    entries_.emplace_front(std::move(key), planned);
-    index_.emplace(bytes_of(entries_.front().first), entries_.begin());
+    size_ += size;
+    entries_.push_front({std::move(key), size, planned});
+    index_.emplace(bytes_of(entries_.front().key), entries_.begin());
     while (size_ > capacity_ && entries_.size() > 1) {
-      size_ -= entries_.back().first.size() + kOverhead;
-      index_.erase(bytes_of(entries_.back().first));
+      size_ -= entries_.back().size;
+      index_.erase(bytes_of(entries_.back().key));
       evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
     }
   }
 
  private:
-  static constexpr size_t kOverhead = 1024;
-  using Entries = std::list<std::pair<Shape, Planned>>;  // The latest used first.
+  static constexpr size_t kOverhead = 1024, kNodeWords = 12;
+  struct Entry {
+    Shape key;
+    size_t size;
+    Planned planned;
+  };
+  using Entries = std::list<Entry>;  // The latest used first.
   using Index = std::unordered_map<std::string_view, Entries::iterator>;
 
   static std::string_view bytes_of(const Shape& key) {
@@ -94,9 +102,11 @@ class PendingGraph {
     ids_.reserve(nodes.size());
     for (const auto& node : nodes) ids_.push_back(node->id);
     std::vector<long> uses(nodes.size());
-    std::unordered_map<const View*, int64_t> numbers;
+    key->reserve(nodes.size() < kFew ? 32 * kFew : 16 * nodes.size());
+    leaves.reserve(kFew);
     for (const auto& node : nodes) {
       describe(*node);
+      hidden += node->primitive->weight() - 1;
       for (const Array& input : node->inputs) {
         if (!input.node()->computed()) {
           if (!input.node()->primitive) refuse_abstract(input.spec());
@@ -105,9 +115,9 @@ class PendingGraph {
           write({static_cast<int64_t>(at), input.index()});
           continue;
         }
-        const auto [entry, added] = numbers.emplace(&input.view(), leaves.size());
-        write({~entry->second});
-        if (added) leaves.push_back(input), describe(input.spec());
+        const size_t number = number_of(input);
+        write({~static_cast<int64_t>(number)});
+        if (number == leaves.size()) leaves.push_back(input), describe(input.spec());
       }
     }
     // One reference is that of `nodes`.
@@ -142,21 +152,34 @@ class PendingGraph {
   const Nodes nodes;
   Arrays leaves;                       // The computed arrays that they read.
   std::optional<Shape> key = Shape{};  // Absent if the graph cannot be described, or is too large.
+  size_t hidden = 0;                   // Nodes inside others.
 
  private:
   // Whether a node's value is not kept, is referred to from outside this graph, or is a target.
   enum Fate : uint8_t { Dropped, Referred, Wanted };
+
+  static constexpr size_t kFew = 4;
+
+  // Its position in `leaves`, or their count if it is new. The first few need no table.
+  size_t number_of(const Array& leaf) {
+    for (size_t i = 0; i < std::min(leaves.size(), kFew); ++i) {
+      if (leaves[i].is(leaf)) return i;
+    }
+    if (leaves.size() < kFew) return leaves.size();
+    return later_leaves_.try_emplace(&leaf.view(), leaves.size()).first->second;
+  }
 
   size_t position(const Node& node) const {
     return std::lower_bound(ids_.begin(), ids_.end(), node.id) - ids_.begin();
   }
 
   void write(std::initializer_list<int64_t> words) {
-    if (key) key->insert(key->end(), words);
+    if (!key) return;
+    for (int64_t word : words) key->push_back(word);
   }
   void write_list(const Shape& words) {
     write({static_cast<int64_t>(words.size())});
-    if (key) key->insert(key->end(), words.begin(), words.end());
+    for (int64_t word : words) write({word});
   }
 
   void describe(const Spec& spec) {
@@ -175,6 +198,7 @@ class PendingGraph {
 
   std::vector<uint64_t> ids_;
   std::vector<Fate> fates_;
+  std::unordered_map<const View*, size_t> later_leaves_;
 };
 
 }  // namespace
@@ -192,8 +216,10 @@ Evaluation::Evaluation(const Arrays& targets, Cause cause) {
   if (graph.key) planned_ = plans.find(*graph.key);
   if (!planned_) {
     planned_ = graph.plan();
-    if (graph.key) plans.add(std::move(*graph.key), planned_);
+    if (graph.key) plans.add(std::move(*graph.key), graph.hidden, planned_);
   }
+  nodes_.reserve(planned_->kept.size());
+  values_.reserve(graph.leaves.size());
   for (int position : planned_->kept) nodes_.push_back(graph.nodes[position]);
   for (const Array& leaf : graph.leaves) values_.push_back(leaf.view());
 }

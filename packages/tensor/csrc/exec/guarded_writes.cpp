@@ -13,13 +13,6 @@ using Role = Primitive::Role;
 
 bool is_pending(const Node& node) { return node.primitive && !node.computed(); }
 
-// Loops and branches are not pure, and may hold lookups. A scatter's bad index leaves no NaN.
-bool is_lookup(const Primitive& primitive) {
-  if (primitive.role() == Role::Kernel) return primitive.is("gather");
-  return primitive.role() == Role::Composite &&
-         (primitive.is("cross_entropy") || !primitive.is_pure());
-}
-
 }  // namespace
 
 Arrays pending_lookups(const Arrays& arrays) {
@@ -29,7 +22,7 @@ Arrays pending_lookups(const Arrays& arrays) {
   const auto is_open = [](const Node& node) { return is_pending(node) && !clean.count(node.id); };
   Arrays lookups;
   for (const auto& node : collect(arrays, is_open)) {
-    bool waits = is_lookup(*node->primitive);
+    bool waits = node->primitive->is_lookup();
     if (waits) lookups.emplace_back(node, 0);
     for (const Array& input : node->inputs) waits |= is_open(*input.node());
     if (!waits) clean.insert(node->id);

@@ -45,7 +45,7 @@ std::shared_ptr<Node> link(PrimitivePtr primitive, Arrays inputs, Specs specs) {
   for (const Spec& spec : specs) check_shape(primitive->name(), spec.shape);
   auto node = std::make_shared<Node>();
   GraphUsage& usage = this_thread_usage;
-  ++usage.nodes;
+  usage.nodes += primitive->weight();
   for (const Array& input : inputs) {
     if (input.device() != inputs[0].device() && !primitive->mixes_devices()) {
       throw std::invalid_argument(std::string(primitive->name()) + ": the operands are on " +

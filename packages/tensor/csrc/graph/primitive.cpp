@@ -25,6 +25,12 @@ bool Primitive::append_key(Shape& key) const {
   return all.complete();
 }
 
+// Loops and branches are not pure, and may hold lookups. A scatter's bad index leaves no NaN.
+bool Primitive::is_lookup() const {
+  if (role_ == Role::Kernel) return is("gather");
+  return role_ == Role::Composite && (is("cross_entropy") || !is_pure());
+}
+
 Arrays Primitive::decompose(const Arrays&, const Specs&) const {
   throw std::logic_error(std::string(name()) + " has no decomposition");
 }

@@ -43,10 +43,13 @@ class Primitive : public std::enable_shared_from_this<Primitive> {
     Composite,    // Replaced by its decomposition, which then fuses with its neighbours.
   };
 
-  Primitive(const char* name, Role role) : name_(name), role_(role) {}
+  Primitive(const char* name, Role role, int weight = 1)
+      : name_(name), role_(role), weight_(weight) {}
   virtual ~Primitive() = default;
   const char* name() const { return name_; }
   Role role() const { return role_; }
+  // How many nodes it counts as, in the limits on pending work and on cached plans.
+  int weight() const { return weight_; }
 
   // Whether a user defined it, with ft.Primitive. Its name then says nothing of what it does.
   virtual bool is_user_defined() const { return false; }
@@ -72,6 +75,8 @@ class Primitive : public std::enable_shared_from_this<Primitive> {
   // Whether a result is input i with a part changed, so that run() must copy that input unless it
   // is the only owner. An indexed write has the new values as its last input.
   virtual bool overwrites(size_t /*i*/) const { return false; }
+  // Whether it may meet a bad index or label, which a write that depends on it must not outrun.
+  virtual bool is_lookup() const;
   virtual Scalar constant() const { return {}; }
   virtual Instruction instruction() const { return {}; }
   virtual Reduction reduction() const { return {}; }
@@ -97,6 +102,7 @@ class Primitive : public std::enable_shared_from_this<Primitive> {
  private:
   const char* name_;
   Role role_;
+  int weight_;
 };
 
 // A primitive that is linear in all of its inputs together, so that it is its own jvp.

@@ -26,7 +26,9 @@ def as_device(device: DeviceLike, default: Device = CPU) -> Device:
 
 def as_ints(value: Any) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
-    if isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0:
+    if type(value) is int:
+        return (value,)
+    if type(value) is tuple or (isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0):
         return tuple(map(operator.index, value))
     return (operator.index(value),)
 

@@ -192,12 +192,25 @@ def exclusively(tensors: Sequence[Tensor], work: Callable[[], _T], /) -> _T:
 
 def reset_cpu_peak_memory() -> None: ...
 
+def synchronize(arg: Device, /) -> None: ...
+
 def evaluate(arg: Sequence[Tensor], /) -> None:
     """
     Computes these together, without waiting for a GPU. Skips those that are `_abstract`.
     """
 
-def synchronize(arg: Device, /) -> None: ...
+def evaluate_flat(trees: tuple[object, ...], /) -> bool:
+    """
+    `evaluate` for plain tensors, and tuples and lists of them. False if there is anything else.
+    """
+
+def are_converted(places: dict[int | str, bool], args: tuple[Any, ...], kwargs: dict[str, Any], /) -> bool:
+    """
+    Whether each of these places has None, or the tensor or list of tensors that it takes.
+    """
+
+def all_tensors(items: tuple[object, ...], /) -> bool:
+    """Whether all are of the class Tensor itself."""
 
 def negative(arg: Tensor | bool | int | float | complex | None, /) -> Tensor: ...
 
@@ -480,6 +493,11 @@ class Session:
     def watch(self, arg: Tensor, /) -> Tensor:
         """A variable to differentiate by, with the value of the argument."""
 
+    def read_nodes(self) -> None:
+        """
+        The function's graph will be searched, so each operation must be a node of its own.
+        """
+
     def note_original(self, arg: object, /) -> None:
         """The function is to use a stand-in for x."""
 
@@ -557,6 +575,12 @@ def custom_vjp(variables: Sequence[Tensor], outputs: Sequence[Tensor], residuals
 class Pullback:
     def __init__(self, variables: Sequence[Tensor], outputs: Sequence[Tensor]) -> None: ...
 
+    def accepts(self, cotangents: list[Any], /) -> bool:
+        """Whether these need no converting."""
+
+    def zeros(self) -> list[Tensor]:
+        """Cotangents of zero."""
+
     def __call__(self, arg: Sequence[Tensor], /) -> list[Tensor]: ...
 
 class Compiled:
@@ -594,6 +618,11 @@ class Pattern:
 def first_match(patterns: tuple[_Pattern, ...], args: object, kwargs: object, context: object, /) -> tuple[_Pattern, list[Any]] | None:
     """
     The first pattern that matches, with the registers that it wanted. The other arguments are the first three registers.
+    """
+
+def call_cached(function: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any], context: tuple[Any, ...], /) -> _T:
+    """
+    `function(*args, **kwargs)`, which depends on nothing else but `context`.
     """
 
 def to_dlpack(x: Tensor, stream: int, versioned: bool, copy: bool | None) -> Any:

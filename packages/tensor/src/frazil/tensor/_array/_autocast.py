@@ -98,14 +98,14 @@ def allow_tf32(*, products: bool = True, convolutions: bool = True) -> Iterator[
 
 
 def uses_tf32(kind: Literal["products", "convolutions"]) -> bool:
-    return (kind, True) in current()
+    return (kind, True) in _policy.get()
 
 
 def lowered(*operands: Tensor | None) -> Any:
     """The operands of a product, in the dtype that the policy gives their device."""
-    policy = dict(current())
-    if not policy:
+    if not (entries := _policy.get()):
         return operands
+    policy = dict(entries)
     return tuple(
         _native.astype(x, policy.get(x.device.type, x.dtype))
         if isinstance(x, Tensor) and x.dtype in (float32, float16, bfloat16)

@@ -13,6 +13,7 @@ from .._native import Tensor
 from ._autocast import lowered, uses_tf32
 from ._dtypes import promote, result_type, widen
 from ._elementwise import conj
+from ._graph_cache import cached_graph
 from ._indexing import diagonal
 from ._manipulation import broadcast_shapes, moveaxis, permute_dims, reshape, squeeze
 
@@ -43,6 +44,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     return _native.matmul(x1, x2, tf32=uses_tf32("products"))
 
 
+@cached_graph
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """Computes the dot products `sum(conj(x1) * x2)` along an axis.
 
@@ -98,6 +100,7 @@ def _contract(
     return reshape(matmul(a, b) if summed[0] else a * b, (*leading, *rows, *columns))
 
 
+@cached_graph
 def tensordot(
     x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[Sequence[int] | int] = 2
 ) -> Tensor:
@@ -186,6 +189,7 @@ def _summed_out(x: Tensor, labels: list[str], needed: set[str]) -> _Term:
     return x.sum(axis=axes, dtype=x.dtype) if axes else x, [k for k in labels if k in needed]
 
 
+@cached_graph
 def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
     """Computes an Einstein summation, in NumPy's notation.
 

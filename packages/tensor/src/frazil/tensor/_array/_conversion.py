@@ -5,11 +5,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._native import Tensor
+from .._native import Tensor, are_converted
 from ._creation import beside
 from ._manipulation import unstack
-
-_AS_GIVEN = (Tensor, type(None))
 
 
 def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,10 +32,7 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        for place, value in (*enumerate(args), *kwargs.items()):
-            if place in places and (places[place] or not isinstance(value, _AS_GIVEN)):
-                break
-        else:
+        if are_converted(places, args, kwargs):
             return function(*args, **kwargs)
         given = (*args, *kwargs.values())
         return function(

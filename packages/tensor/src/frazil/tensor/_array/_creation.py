@@ -211,8 +211,13 @@ def beside(value: Any, *others: Any) -> Tensor:
     return asarray(value, device=tensors[0].device if tensors else None)
 
 
+_NATIVE_OPERANDS = frozenset({Tensor, int, float})
+
+
 def operand(value: Any, *others: Any) -> Any:
     """The other operand of a tensor: numbers stay weak, and arrays and lists join its device."""
+    if type(value) in _NATIVE_OPERANDS:
+        return value
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, (np.ndarray, list, tuple)):
@@ -233,7 +238,7 @@ def as_shape(op: str, shape: Ints) -> tuple[int, ...]:
         raise TypeError(
             f"{op}: a shape is an integer or a sequence of them, got {shape!r}"
         ) from None
-    if any(size < 0 for size in sizes):
+    if sizes and min(sizes) < 0:
         raise ValueError(f"{op}: sizes must not be negative, got {shape}")
     return sizes
 

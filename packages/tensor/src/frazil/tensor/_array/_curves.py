@@ -7,10 +7,12 @@ from . import _elementwise as E
 from . import _reductions as R
 from ._creation import zeros_like
 from ._dtypes import astype, result_type, unrounded
+from ._graph_cache import cached_graph
 from ._manipulation import narrow, reshape, unstack
 from ._sorting import searchsorted
 
 
+@cached_graph
 def interp(
     x: Tensor, xp: Tensor, fp: Tensor, /, left: Operand | None = None, right: Operand | None = None
 ) -> Tensor:
@@ -53,6 +55,7 @@ def interp(
     return astype(E.where(E.isnan(x), x, result), dtype)
 
 
+@cached_graph
 def trapezoid(y: Tensor, /, x: Tensor | None = None, dx: Operand = 1.0, axis: int = -1) -> Tensor:
     """Integrates samples along an axis, by the trapezoidal rule.
 

@@ -12,6 +12,7 @@ from .._native import Tensor
 from .._typing import Operand
 from ._creation import as_view, asarray, operand
 from ._dtypes import astype, bool_, finfo, float32, iinfo, inexact, result_type, scalar_dtype
+from ._graph_cache import cached_graph
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
@@ -281,6 +282,7 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
     return _native.where(astype(condition, bool_, copy=False), x1, x2)
 
 
+@cached_graph
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limits each element to the interval from `min` to `max`.
 
@@ -322,6 +324,7 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
 
 
 @elementwise_docs(2, FLOAT, "complex")
+@cached_graph
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     """Computes `log(exp(x1) + exp(x2))`, without overflow."""
     x1, x2 = operands(x1, x2)
@@ -335,6 +338,7 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     return astype(high + log1p(exp(gap)), dtype)
 
 
+@cached_graph
 def nan_to_num(
     x: Tensor, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

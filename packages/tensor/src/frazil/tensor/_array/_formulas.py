@@ -10,6 +10,7 @@ from . import _elementwise as E
 from ._creation import asarray, ones_like
 from ._dtypes import astype, float32, float64, inexact, result_type, unrounded
 from ._elementwise import FLOAT, SAME, elementwise_docs
+from ._graph_cache import cached_graph
 
 _tolerance_docs = shared_docs("""
     Args:
@@ -37,6 +38,7 @@ def _as_floats(x1: Any, x2: Any) -> tuple[Tensor, Tensor, DType]:
 
 
 @_tolerance_docs
+@cached_graph
 def isclose(
     a: Operand, b: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -88,6 +90,7 @@ def array_equal(a: Operand, b: Operand, /, equal_nan: bool = False) -> Tensor:
 
 
 @elementwise_docs(2, SAME, "bool or complex")
+@cached_graph
 def fmod(x1: Operand, x2: Operand, /) -> Tensor:
     """The remainder of a division that rounds towards zero, which has the sign of x1."""
     x1, x2 = E.operands(x1, x2)
@@ -112,18 +115,21 @@ def _without_nan(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
 
 
 @elementwise_docs(2, SAME, "complex")
+@cached_graph
 def fmax(x1: Operand, x2: Operand, /) -> Tensor:
     """The larger value, which is NaN only if both are."""
     return E.maximum(*_without_nan(x1, x2))
 
 
 @elementwise_docs(2, SAME, "complex")
+@cached_graph
 def fmin(x1: Operand, x2: Operand, /) -> Tensor:
     """The smaller value, which is NaN only if both are."""
     return E.minimum(*_without_nan(x1, x2))
 
 
 @elementwise_docs(2, FLOAT)
+@cached_graph
 def xlogy(x1: Operand, x2: Operand, /) -> Tensor:
     """Computes `x1 * log(x2)`, which is 0 where x1 is, unless x2 is NaN."""
     a, b, dtype = _as_floats(x1, x2)
@@ -138,6 +144,7 @@ def exp2(x: Operand, /) -> Tensor:
 
 
 @elementwise_docs(1, FLOAT, "complex")
+@cached_graph
 def sinc(x: Operand, /) -> Tensor:
     """Computes `sin(pi x) / (pi x)`, which is 1 at 0."""
     given = asarray(x)

@@ -21,6 +21,7 @@ from ._dtypes import (
     int64,
     uint64,
 )
+from ._graph_cache import cached_graph
 from ._manipulation import broadcast_to
 
 _triangle_docs = shared_docs("""
@@ -168,6 +169,7 @@ def eye(
     return astype(_offsets(rows, columns, k, as_device(device)) == 0, dtype or float32)
 
 
+@cached_graph
 def _triangle(op: str, x: Tensor, k: int) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"{op}: needs at least 2 axes, got shape {x.shape}")

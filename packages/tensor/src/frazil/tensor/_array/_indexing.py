@@ -18,6 +18,7 @@ from .._native import Tensor
 from ._creation import as_view, asarray, full, operand
 from ._dtypes import NARROW_FLOATS, astype, kind_rank, result_type, widen
 from ._foreign import resolved, resolved_items
+from ._graph_cache import cached_graph
 from ._manipulation import broadcast_shapes, flatten, moveaxis, narrow, reshape
 from ._nonzero import flat_nonzero
 
@@ -259,7 +260,19 @@ def stored(op: str, x: Tensor, value: Any) -> Tensor:
     return astype(value, x.dtype)
 
 
+def _is_lookup(key: Any) -> bool:
+    """Whether it picks by tensors alone. Numbers vary too much to keep a graph for each."""
+    if type(key) is tuple:
+        return bool(key) and all(map(_is_lookup, key))
+    return isinstance(key, Tensor) and key.ndim > 0 and key.dtype.kind != "b"
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
+    return _lookup(x, key) if _is_lookup(key) else _Selection(x, key).get()
+
+
+@cached_graph
+def _lookup(x: Tensor, key: Any) -> Tensor:
     return _Selection(x, key).get()
 
 
@@ -279,6 +292,11 @@ def update(op: _Update, x: Tensor, key: Any, value: Any) -> Tensor:
             value = _spread(value, rest)
             mask = asarray(reshape(key, key.shape + (1,) * len(rest)), device=x.device)
             return _native.where(mask, value if op == "set" else _COMBINE[op](x, value), x)
+    return _scatter(op, x, key, value) if _is_lookup(key) else _Selection(x, key).updated(op, value)
+
+
+@cached_graph
+def _scatter(op: _Update, x: Tensor, key: Any, value: Tensor) -> Tensor:
     return _Selection(x, key).updated(op, value)
 
 
@@ -365,6 +383,7 @@ class At:
 
 
 @_take_docs
+@cached_graph
 def take(x: Tensor, indices: Any, /, *, axis: int | None = None) -> Tensor:
     """Picks slices along an axis by their indices.
 

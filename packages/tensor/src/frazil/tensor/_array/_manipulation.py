@@ -12,6 +12,7 @@ from .._native import Tensor
 from .._typing import Axes, Ints
 from ._annotations import annotated
 from ._creation import as_shape, as_view
+from ._graph_cache import cached_graph
 
 # A tensor takes hundreds of bytes even if it is empty, and an empty one may have any length.
 _MAX_PARTS = 2**24
@@ -247,6 +248,7 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in arrays)
 
 
+@cached_graph
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     """Joins tensors along an existing axis.
 
@@ -269,6 +271,7 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     return _native.concatenate(list(arrays), axis)
 
 
+@cached_graph
 def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     """Joins tensors along a new axis.
 
@@ -360,6 +363,7 @@ def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
 
 
 @_docs
+@cached_graph
 def roll(x: Tensor, /, shift: Ints, *, axis: Axes = None) -> Tensor:
     """Shifts the elements cyclically, so that those that leave at one end return at the other.
 
@@ -387,6 +391,7 @@ def roll(x: Tensor, /, shift: Ints, *, axis: Axes = None) -> Tensor:
 
 
 @_docs
+@cached_graph
 def tile(x: Tensor, repetitions: Ints, /) -> Tensor:
     """Repeats a tensor as a whole along each axis.
 

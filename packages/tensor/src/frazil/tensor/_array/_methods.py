@@ -319,6 +319,8 @@ def _matrix_t(self: Tensor) -> Tensor:
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, axis: Any = None, **options: Any) -> Tensor:
+        if not options:
+            return function(self, axis=axis)
         # np.sum(x) and its kin call these methods, with out=None, dtype=None and ddof.
         given = {"correction" if k == "ddof" else k: v for k, v in options.items() if v is not None}
         return function(self, axis=axis, **given)

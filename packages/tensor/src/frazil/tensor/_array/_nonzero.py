@@ -6,6 +6,7 @@ from .. import _native
 from .._native import Tensor
 from ._creation import zeros
 from ._dtypes import astype, int64
+from ._graph_cache import cached_graph
 from ._manipulation import flatten
 
 # With at most one element in this many, a search for each costs less than a pass over all.
@@ -24,16 +25,29 @@ def concrete_size(op: str, count: Tensor) -> int:
 def flat_nonzero(op: str, x: Tensor) -> Tensor:
     """The row-major positions of the nonzero elements."""
     kept = flatten(x != 0)
+    if not x.size:
+        return _native.iota((0,), x.device)
+    totals, last = _running_counts(kept)
+    return _positions(kept, totals, concrete_size(op, last))
+
+
+@cached_graph
+def _running_counts(kept: Tensor) -> tuple[Tensor, Tensor]:
     totals = _native.cumulative("sum", astype(kept, int64), 0)
-    count = concrete_size(op, totals[-1]) if x.size else 0
-    if count * _SPARSE <= x.size:
-        return _native.searchsorted(totals, _native.iota((count,), x.device), True)
+    return totals, totals[-1]
+
+
+@cached_graph
+def _positions(kept: Tensor, totals: Tensor, count: int) -> Tensor:
+    if count * _SPARSE <= kept.size:
+        return _native.searchsorted(totals, _native.iota((count,), kept.device), True)
     # The others add zero, which a GPU skips.
-    positions = _native.iota(kept.shape, x.device) * kept
-    found = zeros(count + 1, dtype=int64, device=x.device)
+    positions = _native.iota(kept.shape, kept.device) * kept
+    found = zeros(count + 1, dtype=int64, device=kept.device)
     return _native.scatter("add", found, totals, positions, 0)[1:]
 
 
+@cached_graph
 def _unravel(positions: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, ...]:
     if len(shape) == 1:
         return (positions,)

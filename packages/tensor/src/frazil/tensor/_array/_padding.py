@@ -10,6 +10,7 @@ from .._arguments import check_tabulated, normalize_axis, one_of, replaced
 from .._native import Device, Tensor
 from .._typing import Ints, Scalar
 from ._creation import asarray
+from ._graph_cache import cached_graph
 from ._indexing import take
 from ._manipulation import broadcast_to, expand_dims, flatten, reshape
 from ._nonzero import concrete_size
@@ -30,6 +31,7 @@ def _sources(mode: str, size: int, before: int, after: int, device: Device) -> T
     return _native.minimum(places % period, period - places % period)
 
 
+@cached_graph
 def pad(
     x: Tensor,
     /,

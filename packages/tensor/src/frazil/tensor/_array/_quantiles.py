@@ -14,6 +14,7 @@ from . import _elementwise as E
 from . import _reductions as R
 from ._creation import asarray, full, holds_tensor
 from ._dtypes import astype, float64, inexact, int64, unrounded
+from ._graph_cache import cached_graph
 from ._manipulation import broadcast_to, moveaxis, permute_dims, reshape
 from ._sorting import sort
 
@@ -87,6 +88,7 @@ def _fractions(op: str, q: Any, whole: int, x: Tensor) -> Tensor:
     return asarray(q, dtype=float64, device=x.device) / whole
 
 
+@cached_graph
 def _quantile(op: str, x: Tensor, q: Any, axis: Axes, method: str, keepdims: bool) -> Tensor:
     """`op` says whether NaN is left out, and whether `q` is in per cent."""
     one_of(op, "method", method, _METHODS)

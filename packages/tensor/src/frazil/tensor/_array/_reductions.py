@@ -12,6 +12,7 @@ from .._typing import Axes, Operand
 from . import _elementwise as E
 from ._creation import full, operand
 from ._dtypes import astype, bool_, finfo, inexact, int64, result_type, uint64, unrounded, widen
+from ._graph_cache import cached_graph
 from ._manipulation import concat, narrow, squeeze
 
 _docs = shared_docs("""
@@ -43,6 +44,7 @@ def _accumulator(x: Tensor, dtype: DType | None) -> Tensor:
     )
 
 
+@cached_graph
 def _total(
     op: Literal["sum", "prod"], x: Tensor, axis: Axes, dtype: DType | None, keepdims: bool
 ) -> Tensor:
@@ -81,6 +83,7 @@ def prod(
 
 @_docs
 @_ordering_docs
+@cached_graph
 def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Finds the largest element along some axes.
 
@@ -92,6 +95,7 @@ def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @_docs
 @_ordering_docs
+@cached_graph
 def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Finds the smallest element along some axes.
 
@@ -103,6 +107,7 @@ def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @_docs
 @_ordering_docs
+@cached_graph
 def argmax(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Finds the position of the first largest element, or of the first NaN.
 
@@ -114,6 +119,7 @@ def argmax(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor
 
 @_docs
 @_ordering_docs
+@cached_graph
 def argmin(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Finds the position of the first smallest element, or of the first NaN.
 
@@ -124,6 +130,7 @@ def argmin(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor
 
 
 @_docs
+@cached_graph
 def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Tests whether some element along the axes is nonzero.
 
@@ -134,6 +141,7 @@ def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @_docs
+@cached_graph
 def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Tests whether every element along the axes is nonzero.
 
@@ -144,6 +152,7 @@ def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @_docs
+@cached_graph
 def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Counts the nonzero elements along some axes.
 
@@ -156,6 +165,7 @@ def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) ->
 
 
 @_docs
+@cached_graph
 def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Computes the arithmetic mean along some axes.
 
@@ -190,6 +200,7 @@ def _scaled_squares(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     return sum(deviations * deviations, axis=axes, keepdims=True), factor
 
 
+@cached_graph
 def _dispersion(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
     """`var` or `std`, as `op` says."""
     if isinstance(axis, bool):
@@ -242,6 +253,7 @@ def std(
 
 
 @_docs
+@cached_graph
 def logsumexp(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Computes `log(sum(exp(x)))` along some axes, without overflow.
 
@@ -259,6 +271,7 @@ def logsumexp(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Ten
     return astype(result if keepdims else squeeze(result, axes), inexact(x).dtype)
 
 
+@cached_graph
 def _running(
     op: Literal["sum", "prod"],
     x: Tensor,
@@ -327,6 +340,7 @@ def cumulative_prod(
     return _running("prod", x, axis, dtype, include_initial)
 
 
+@cached_graph
 def diff(
     x: Tensor,
     /,

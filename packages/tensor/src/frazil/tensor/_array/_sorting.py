@@ -24,6 +24,7 @@ from ._dtypes import (
     uint64,
     widen,
 )
+from ._graph_cache import cached_graph
 from ._grids import linspace
 from ._indexing import take
 from ._manipulation import concat, flatten, reshape
@@ -106,6 +107,7 @@ def argsort(
 
 
 @_sort_docs
+@cached_graph
 def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """Sorts a tensor along an axis.
 
@@ -120,6 +122,7 @@ def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool
     return _native.gather(x, argsort(x, axis=axis, descending=descending), axis)
 
 
+@cached_graph
 def top_k(x: Tensor, k: int, /, *, axis: int = -1, mode: str = "largest") -> TopK:
     """Finds the `k` largest or smallest elements along an axis, by a stable sort.
 
@@ -166,6 +169,7 @@ def _alongside(x: Operand, other: Tensor) -> Tensor:
     return full((), value, dtype=dtype, device=other.device)
 
 
+@cached_graph
 def searchsorted(
     x1: Tensor, x2: Operand, /, *, side: str = "left", sorter: Tensor | None = None
 ) -> Tensor:
@@ -191,6 +195,7 @@ def searchsorted(
     return _native.searchsorted(table, values, side == "right")
 
 
+@cached_graph
 def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The order that sorts the flattened x, the sorted values, and where a new value starts."""
     order = argsort(flatten(x))
@@ -252,6 +257,7 @@ def unique_values(x: Tensor, /) -> Tensor:
     return take(ordered, flat_nonzero("unique", fresh))
 
 
+@cached_graph
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Tests whether each element of `x1` occurs in `x2`.
 
@@ -278,6 +284,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     return ~found if invert else found
 
 
+@cached_graph
 def _tally(op: str, bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     if weights is None:
         return zeros(count, dtype=int64, device=bins.device).at[bins].add(1)

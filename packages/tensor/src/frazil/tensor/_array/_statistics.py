@@ -11,6 +11,7 @@ from .._typing import Axes
 from . import _elementwise as E
 from . import _reductions as R
 from ._dtypes import astype, inexact, result_type, unrounded
+from ._graph_cache import cached_graph
 from ._indexing import diagonal
 from ._manipulation import concat, flatten, moveaxis, reshape, squeeze
 
@@ -68,6 +69,7 @@ def _filled(x: Tensor, value: Tensor | float) -> Tensor:
 
 
 @_docs
+@cached_graph
 def nansum(
     x: Tensor, /, axis: Axes = None, dtype: DType | None = None, *, keepdims: bool = False
 ) -> Tensor:
@@ -80,6 +82,7 @@ def nansum(
 
 
 @_docs
+@cached_graph
 def nanprod(
     x: Tensor, /, axis: Axes = None, dtype: DType | None = None, *, keepdims: bool = False
 ) -> Tensor:
@@ -91,6 +94,7 @@ def nanprod(
     return R.prod(_filled(x, 1), axis=axis, dtype=dtype, keepdims=keepdims)
 
 
+@cached_graph
 def _extreme(
     find: Callable[..., Tensor], worst: float, x: Tensor, axis: Axes, keepdims: bool
 ) -> Tensor:
@@ -118,6 +122,7 @@ def _count(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 
 @_docs
+@cached_graph
 def nanmean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Computes the mean of the elements that are not NaN."""
     wide = unrounded(x)
@@ -125,6 +130,7 @@ def nanmean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     return astype(total / _count(wide, axis, keepdims), inexact(x).dtype)
 
 
+@cached_graph
 def _dispersion(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
     """The mean in the place of NaN adds no deviation, so only the divisor needs correcting."""
     wide, axes = unrounded(x), normalize_axes(op, axis, x.ndim)

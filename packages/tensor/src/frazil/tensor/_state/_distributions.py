@@ -19,6 +19,7 @@ from .._array._dtypes import (
     int64,
     widen,
 )
+from .._array._graph_cache import cached_graph
 from .._array._indexing import take
 from .._array._manipulation import moveaxis
 from .._array._reductions import cumulative_sum
@@ -54,7 +55,7 @@ _shaped_docs = shared_docs("""
 def _check_parameters(op: str, **parameters: object) -> None:
     """An array would pass for a number, and all its elements would share one draw."""
     for name, value in parameters.items():
-        if not isinstance(value, Tensor | numbers.Real):
+        if not isinstance(value, (float, Tensor, numbers.Real)):
             raise TypeError(
                 f"{op}: {name} is a number or a tensor, got a {type(value).__name__}; "
                 "convert it with asarray, and give a shape as shape="
@@ -67,6 +68,7 @@ def _floating(op: str, dtype: DType | None) -> DType:
     return dtype or float32
 
 
+@cached_graph
 def _unit(drawn: Tensor, dtype: DType, *, open_at_zero: bool = False) -> Tensor:
     """Exactly representable values in [0, 1) or (0, 1), as float32 or float64."""
     wide, digits = (float64, 53) if dtype is float64 else (float32, 24)
@@ -104,7 +106,12 @@ def uniform(
             raise ValueError(f"uniform: low={low} must not exceed high={high}")
         if not high - low <= finfo(float64 if dtype is float64 else float32).max:
             raise ValueError(f"uniform: the width of [{low}, {high}) overflows {dtype}")
-    unit = _unit(draw_bits("uniform", shape, key, device, low, high), dtype)
+    return _uniform(draw_bits("uniform", shape, key, device, low, high), low, high, dtype)
+
+
+@cached_graph
+def _uniform(drawn: Tensor, low: _Number, high: _Number, dtype: DType) -> Tensor:
+    unit = _unit(drawn, dtype)
     values = astype(low + unit * (high - low), dtype)
     # Rounding can reach `high` itself.
     floor, ceiling = (
@@ -134,7 +141,12 @@ def normal(
     _check_parameters("normal", loc=loc, scale=scale)
     if not isinstance(scale, Tensor) and not scale >= 0:
         raise ValueError(f"normal: scale must not be negative, got {scale}")
-    unit = _unit(draw_bits("normal", shape, key, device, loc, scale), dtype, open_at_zero=True)
+    return _normal(draw_bits("normal", shape, key, device, loc, scale), loc, scale, dtype)
+
+
+@cached_graph
+def _normal(drawn: Tensor, loc: _Number, scale: _Number, dtype: DType) -> Tensor:
+    unit = _unit(drawn, dtype, open_at_zero=True)
     return astype(E.erfinv(2 * unit - 1) * (math.sqrt(2) * scale) + loc, dtype)
 
 

@@ -174,7 +174,7 @@ def _checked(op: str, key: Tensor) -> Tensor:
 
 
 def _positions(shape: tuple[int, ...], device: Device) -> Tensor:
-    return astype(_native.iota(shape, device), uint64)
+    return _native.astype(_native.iota(shape, device), uint64)
 
 
 def split(key: Tensor, num: int = 2) -> Tensor:
@@ -218,13 +218,16 @@ def draw_bits(
     op: str, shape: Ints | None, key: Tensor | None, device: DeviceLike, *parameters: object
 ) -> Tensor:
     """Tensors among the distribution's parameters give the default shape and device."""
-    # JAX takes the key first, and here it would pass for a number.
-    if any(isinstance(v, Tensor) and v.dtype is uint64 for v in (shape, *parameters)):
-        raise TypeError(f"{op}: got a key in the place of a shape or parameter; pass it as key=")
     tensors = [p for p in parameters if isinstance(p, Tensor)]
-    least = broadcast_shapes(*(p.shape for p in tensors))
+    # JAX takes the key first, and here it would pass for a number.
+    for x in (shape, *tensors):
+        if isinstance(x, Tensor) and x.dtype is uint64:
+            raise TypeError(
+                f"{op}: got a key in the place of a shape or parameter; pass it as key="
+            )
+    least = broadcast_shapes(*(p.shape for p in tensors)) if tensors else ()
     sizes = least if shape is None else as_shape(op, shape)
-    if broadcast_shapes(least, sizes) != sizes:
+    if least and broadcast_shapes(least, sizes) != sizes:
         raise ValueError(f"{op}: parameters of shape {least} do not broadcast to shape {sizes}")
     if key is not None:
         tensors.append(_checked(op, key))

@@ -2,9 +2,11 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from .._docs import shared_docs
+from .._native import Tensor, all_tensors
 
 _T = TypeVar("_T")
 _Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
@@ -117,6 +119,14 @@ class TreeDef:
         return f"TreeDef({_show(self._root)})"
 
 
+LEAF = TreeDef(None, 1)
+
+
+def flat_tuple(count: int) -> TreeDef:
+    """The structure of a tuple of leaves."""
+    return TreeDef((tuple, None, (None,) * count), count)
+
+
 def _show(root: Any) -> str:
     if root is None:
         return "*"
@@ -163,11 +173,15 @@ def same_places(first: TreeDef, second: TreeDef) -> bool:
 
 
 def _describe(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Any:
-    node = _node(type(tree))
+    node = None if type(tree) is Tensor else _node(type(tree))
     if node is None or (is_leaf is not None and is_leaf(tree)):
         leaves.append(tree)
         return None
     children, aux = node[0](tree)
+    children = tuple(children)
+    if all_tensors(children):
+        leaves += children
+        return type(tree), aux, (None,) * len(children)
     return type(tree), aux, tuple([_describe(child, leaves, is_leaf) for child in children])
 
 
@@ -175,7 +189,11 @@ def _build(root: Any, leaves: Iterator[Any]) -> Any:
     if root is None:
         return next(leaves)
     cls, aux, children = root
-    return _NODES.get(cls, _NAMED_TUPLE)[1](aux, [_build(child, leaves) for child in children])
+    if any(children):
+        parts = [_build(child, leaves) for child in children]
+    else:
+        parts = list(islice(leaves, len(children)))
+    return _NODES.get(cls, _NAMED_TUPLE)[1](aux, parts)
 
 
 @_docs

@@ -1,9 +1,10 @@
 """Reverse-mode and forward-mode differentiation: `grad`, `vjp` and `jvp`."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import islice
-from operator import is_
+from itertools import islice, repeat
+from operator import is_, is_not
 from typing import Any, TypeVar
 
 from .. import _native
@@ -12,7 +13,15 @@ from .._native import Session, Tensor
 from .._state import Parameter
 from .._state._hooks import only_tensors
 from .._state._stand_ins import StandIns, handle_like, is_stateful, write_back
-from .._state._tree import TreeDef, child_sizes, flatten_up_to, tree_flatten, tree_unflatten
+from .._state._tree import (
+    LEAF,
+    TreeDef,
+    child_sizes,
+    flat_tuple,
+    flatten_up_to,
+    tree_flatten,
+    tree_unflatten,
+)
 from .._state._variables import constants
 from ._leaves import Tensors, as_tensor, describe, matching
 from ._transformed import named_after
@@ -50,6 +59,63 @@ class Call:
         must_vary: bool = False,
     ) -> None:
         self._op, primals = op, tuple(primals)
+        self._changed: Any = None
+        self.value: Any
+        if _native.all_tensors(primals):
+            handles = self._call_on_tensors(session, function, primals, must_vary)
+        else:
+            handles = self._call_on_trees(session, function, primals, must_vary)
+        self.aux: tuple[Any, ...] = ()
+        if has_aux:
+            if not isinstance(self.value, (tuple, list)) or len(self.value) != 2:
+                raise TypeError(
+                    f"{op}: with has_aux=True the function must return a pair (value, aux), "
+                    f"got {type(self.value).__name__}"
+                )
+            self.value, self.aux = self.value[0], (self.value[1],)
+        if type(self.value) is Tensor:
+            self.results, self.outputs = [self.value], LEAF
+        else:
+            leaves, self.outputs = tree_flatten(self.value)
+            what = "the result" if has_aux else "the result (see has_aux)"
+            self.results = [as_tensor(op, what, leaf) for leaf in leaves]
+            self.value = tree_unflatten(self.outputs, self.results)
+        if (original := session.original_reached(self.results)) is not None:
+            raise TypeError(
+                f"{op}: the function uses a parameter of shape {original.shape} from outside, and "
+                "not through its argument, so the derivative might lack a part. Use the argument "
+                "in place of the outer model, or stop_gradient if a constant is meant"
+            )
+        if session.worker_reached(self.results):
+            raise TypeError(
+                f"{op}: the function uses what another thread computed from the parameters, so "
+                "the derivative would lack that part. Compute it in the function's own thread, or "
+                "call stop_gradient there if a constant is meant"
+            )
+        for i, handle in enumerate(handles):
+            if self.places[i] == i and handle is not self.primals[i]:
+                write_back(self.primals[i], handle, self.variables[i])
+        returned = self.results + (Tensors(self.aux, is_stateful).values if has_aux else [])
+        _native.pass_on_views(returned, returned, handles, self.primals)
+
+    def _call_on_tensors(
+        self, session: Session, function: Callable[..., Any], primals: Any, must_vary: bool
+    ) -> list[Tensor]:
+        """Plain tensors hold nothing to copy, and each is a variable of its own."""
+        self._leaves = self.primals = list(primals)
+        self.inputs, self.places = flat_tuple(len(primals)), list(range(len(primals)))
+        if must_vary:
+            _require_inexact(self._op, self.primals, [False], self.inputs)
+        self.variables: list[Tensor] = list(map(session.watch, primals))
+        handles = list(map(Tensor, self.variables))
+        self.value = function(*handles)
+        return handles
+
+    def _call_on_trees(
+        self, session: Session, function: Callable[..., Any], primals: Any, must_vary: bool
+    ) -> list[Tensor]:
+        """Returns what the function was given in the place of each leaf."""
+        op = self._op
         with only_tensors():
             leaves, self.inputs = tree_flatten(primals)
         self._leaves = leaves
@@ -60,7 +126,7 @@ class Call:
             first.setdefault(id(x), i) if isinstance(x, Parameter) else i
             for i, x in enumerate(self.primals)
         ]
-        self.variables: list[Tensor] = []
+        self.variables = []
         handles: list[Tensor] = []
         fixed = constants(leaves, self.inputs)
         if must_vary:
@@ -91,35 +157,8 @@ class Call:
             if isinstance(x, Parameter) and not is_replayed:
                 _native.set_weight(x, True)  # A model that tree_map made is now known to be one.
         self.value = given.call(op, lambda arguments: function(*arguments))
-        self.aux: tuple[Any, ...] = ()
-        if has_aux:
-            if not isinstance(self.value, (tuple, list)) or len(self.value) != 2:
-                raise TypeError(
-                    f"{op}: with has_aux=True the function must return a pair (value, aux), "
-                    f"got {type(self.value).__name__}"
-                )
-            self.value, self.aux = self.value[0], (self.value[1],)
-        leaves, self.outputs = tree_flatten(self.value)
-        what = "the result" if has_aux else "the result (see has_aux)"
-        self.results = [as_tensor(op, what, leaf) for leaf in leaves]
-        self.value = tree_unflatten(self.outputs, self.results)
-        if (original := session.original_reached(self.results)) is not None:
-            raise TypeError(
-                f"{op}: the function uses a parameter of shape {original.shape} from outside, and "
-                "not through its argument, so the derivative might lack a part. Use the argument "
-                "in place of the outer model, or stop_gradient if a constant is meant"
-            )
-        if session.worker_reached(self.results):
-            raise TypeError(
-                f"{op}: the function uses what another thread computed from the parameters, so "
-                "the derivative would lack that part. Compute it in the function's own thread, or "
-                "call stop_gradient there if a constant is meant"
-            )
-        for primal, handle, variable in pairs.values():
-            write_back(primal, handle, variable)
-        returned = self.results + (Tensors(self.aux, is_stateful).values if has_aux else [])
-        _native.pass_on_views(returned, returned, handles, self.primals)
         self._changed = given.original() if given.may_have_changed else None
+        return handles
 
     def like_inputs(self, derivatives: Sequence[Tensor]) -> Any:
         """With the structure that the arguments have now, should the function have changed it."""
@@ -153,7 +192,11 @@ class Call:
 
 def as_step(work: Callable[[Session], _R]) -> _R:
     """`in_session`, after which a bad index leaves state such as running statistics as it was."""
-    return _native.as_step(lambda: _native.in_session(work), lambda result: Tensors(result).values)
+    return _native.as_step(functools.partial(_native.in_session, work), _tensors_in)
+
+
+def _tensors_in(result: Any) -> list[Tensor]:
+    return Tensors(result).values
 
 
 def partial(
@@ -308,14 +351,25 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
         call = Call("vjp", session, fun, primals, has_aux)
         backward = _native.Pullback(call.variables, call.results)
         inputs, outputs, places = call.inputs, call.outputs, call.places
-        labels = [handle_like(x, _native.absent_like(x)) for x in call.primals]
-        likes = [_native.full(y.shape, 0, y.dtype, y.device) for y in call.results]
+        # Of each argument only its class and attributes are kept, and of a plain tensor nothing.
+        labels = [
+            None if type(x) is Tensor else handle_like(x, _native.absent_like(x))
+            for x in call.primals
+        ]
+        is_plain = not any(map(is_not, labels, repeat(None)))
 
         def pullback(cotangent: Any) -> Any:
-            leaves = flatten_up_to("vjp", outputs, cotangent)
-            found = backward(matching("vjp", "a cotangent", leaves, likes))
-            found = list(map(handle_like, labels, found))
-            return tree_unflatten(inputs, [found[place] for place in places])
+            leaves = [cotangent] if outputs is LEAF else flatten_up_to("vjp", outputs, cotangent)
+            if not backward.accepts(leaves):
+                leaves = matching("vjp", "a cotangent", leaves, backward.zeros())
+            found = backward(leaves)
+            if not is_plain:
+                found = [
+                    g if x is None else handle_like(x, g)
+                    for x, g in zip(labels, found, strict=True)
+                ]
+                found = [found[place] for place in places]
+            return tree_unflatten(inputs, found)
 
         return call.value, pullback, *call.aux
 

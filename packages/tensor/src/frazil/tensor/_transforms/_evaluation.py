@@ -22,9 +22,8 @@ def eval(*trees: Any) -> None:
             later, when it is waited for.
         MemoryError: If the device runs out of memory.
     """
-    if len(trees) == 1 and type(trees[0]) is Tensor:
-        return _native.evaluate(trees)
-    _native.evaluate([leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)])
+    if not _native.evaluate_flat(trees):
+        _native.evaluate([leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)])
 
 
 def synchronize(device: DeviceLike = None) -> None:

@@ -86,8 +86,8 @@ def with_rewrites(fun: Callable[_P, _R], rewrites: Iterable[Rewrite]) -> Callabl
     if not rules:
         return fun
 
-    @named_after(fun, "jit")
-    def transformed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def rewritten(session: _native.Session, args: Any, kwargs: Any) -> _R:
+        session.read_nodes()
         since = _native.mark()
         value, state = _native.in_session(lambda s: (fun(*args, **kwargs), s.assigned()))
         results = Tensors(value)
@@ -99,5 +99,9 @@ def with_rewrites(fun: Callable[_P, _R], rewrites: Iterable[Rewrite]) -> Callabl
                 handle._assign(new)
         result: _R = value
         return result
+
+    @named_after(fun, "jit")
+    def transformed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return _native.in_session(lambda session: rewritten(session, args, kwargs))
 
     return transformed

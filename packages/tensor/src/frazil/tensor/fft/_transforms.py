@@ -8,6 +8,7 @@ from .. import _native
 from .._arguments import as_ints, normalize_axes, one_of
 from .._array._dtypes import astype, complex64, inexact, result_type, widen
 from .._array._elementwise import conj, imag, real
+from .._array._graph_cache import cached_graph
 from .._array._manipulation import moveaxis, narrow
 from .._docs import shared_docs
 from .._native import Tensor
@@ -129,6 +130,7 @@ def _one_axis(
 
 
 @_docs
+@cached_graph
 def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
     """Computes the discrete Fourier transform along an axis.
 
@@ -140,6 +142,7 @@ def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "ba
 
 
 @_docs
+@cached_graph
 def ifft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
     """Computes the inverse of `fft`."""
     return _one_axis("ifft", Direction.BACKWARD, x, n, axis, norm)
@@ -147,6 +150,7 @@ def ifft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "b
 
 @_docs
 @_real_input_docs
+@cached_graph
 def rfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
     """Computes the discrete Fourier transform of a real signal along an axis.
 
@@ -162,6 +166,7 @@ def rfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "b
 
 
 @_docs
+@cached_graph
 def irfft(
     x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> Tensor:
@@ -178,6 +183,7 @@ def irfft(
 
 
 @_docs
+@cached_graph
 def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> Tensor:
     """Computes the transform of a Hermitian signal, given its first half.
 
@@ -193,6 +199,7 @@ def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "b
 
 @_docs
 @_real_input_docs
+@cached_graph
 def ihfft(
     x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> Tensor:
@@ -205,12 +212,14 @@ def ihfft(
 
 
 @_docs
+@cached_graph
 def fftn(x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "backward") -> Tensor:
     """Computes the discrete Fourier transform along several axes."""
     return _transform("fftn", Direction.FORWARD, x, s, axes, norm)
 
 
 @_docs
+@cached_graph
 def ifftn(x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "backward") -> Tensor:
     """Computes the inverse of `fftn`."""
     return _transform("ifftn", Direction.BACKWARD, x, s, axes, norm)
@@ -218,6 +227,7 @@ def ifftn(x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "b
 
 @_docs
 @_real_input_docs
+@cached_graph
 def rfftn(x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "backward") -> Tensor:
     """Computes the discrete Fourier transform of a real signal along several axes.
 
@@ -228,6 +238,7 @@ def rfftn(x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "b
 
 
 @_docs
+@cached_graph
 def irfftn(
     x: Tensor, /, *, s: _Ints = None, axes: _Ints = None, norm: _Norm = "backward"
 ) -> Tensor:

@@ -6,6 +6,7 @@ from .. import _native
 from .._arguments import one_of
 from .._array._dtypes import astype
 from .._array._elementwise import where
+from .._array._graph_cache import cached_graph
 from .._array._grids import eye, tril, triu
 from .._array._reductions import any
 from .._array._sorting import argsort
@@ -77,6 +78,7 @@ def _hermitian(op: str, x: Tensor) -> Tensor:
 
 @square_docs
 @_hermitian_docs
+@cached_graph
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """Computes the Cholesky factor, the lower triangular L with `L @ Lᴴ == x`.
 
@@ -95,6 +97,7 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
 
 
 @matrix_docs
+@cached_graph
 def lu(x: Tensor, /, *, p_indices: bool = False) -> LUResult:
     """Computes the factorisation `x == P @ L @ U`, by partial pivoting.
 
@@ -137,6 +140,7 @@ def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRR
 
 @square_docs
 @_hermitian_docs
+@cached_graph
 def eigh(x: Tensor, /) -> EigResult:
     """Computes the eigenvalues and eigenvectors of a Hermitian matrix.
 
@@ -153,6 +157,7 @@ def eigh(x: Tensor, /) -> EigResult:
 
 @square_docs
 @_hermitian_docs
+@cached_graph
 def eigvalsh(x: Tensor, /) -> Tensor:
     """Computes the eigenvalues of a Hermitian matrix.
 

@@ -9,6 +9,7 @@ from .._array import _elementwise as E
 from .._array import _reductions as R
 from .._array._creation import asarray
 from .._array._dtypes import astype, finfo
+from .._array._graph_cache import cached_graph
 from .._array._manipulation import expand_dims, moveaxis, squeeze
 from .._native import Tensor
 from .._typing import Axes
@@ -53,6 +54,7 @@ def factored_norm(x: Tensor, axes: tuple[int, ...], p: float) -> tuple[Tensor, T
     return scale, E.where(top == 0, 0.0, E.sqrt(total) if p == 2 else total ** (1 / p))
 
 
+@cached_graph
 def vector_norm(
     x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -89,6 +91,7 @@ def vector_norm(
 
 
 @matrix_docs
+@cached_graph
 def matrix_norm(
     x: Tensor, /, *, keepdims: bool = False, ord: float | Literal["fro", "nuc"] | None = "fro"
 ) -> Tensor:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .. import _native
 from .._array._dtypes import promote, widen
 from .._array._elementwise import conj, isfinite, where
+from .._array._graph_cache import cached_graph
 from .._array._grids import tril, triu
 from .._array._indexing import diagonal
 from .._array._manipulation import broadcast_shapes, broadcast_to, matrix_transpose
@@ -60,6 +61,7 @@ def _solved(op: str, a: Tensor, b: Tensor, method: Callable[[Tensor, Tensor], Te
 
 
 @_solve_docs
+@cached_graph
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Solves the linear system `x1 @ x == x2` for x.
 
@@ -72,6 +74,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 
 @_solve_docs
+@cached_graph
 def solve_triangular(
     x1: Tensor, x2: Tensor, /, *, lower: bool = False, unit_diagonal: bool = False
 ) -> Tensor:
@@ -95,6 +98,7 @@ def solve_triangular(
 
 
 @square_docs
+@cached_graph
 def inv(x: Tensor, /) -> Tensor:
     """Computes the inverse of each matrix.
 
@@ -105,6 +109,7 @@ def inv(x: Tensor, /) -> Tensor:
 
 
 @square_docs
+@cached_graph
 def det(x: Tensor, /) -> Tensor:
     """Computes the determinant of each matrix.
 
@@ -115,6 +120,7 @@ def det(x: Tensor, /) -> Tensor:
 
 
 @square_docs
+@cached_graph
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """Computes the determinant as a sign and a logarithm, which does not overflow.
 

@@ -11,6 +11,7 @@ from ..._arguments import normalize_axis, one_of
 from ..._array import _elementwise as E
 from ..._array._creation import as_view
 from ..._array._dtypes import inexact, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import split
 from ..._docs import shared_docs
 from ..._native import Tensor
@@ -68,7 +69,7 @@ def _rounded_once(
         x = inexact(input)
         return function(widen(x), *args, **kwargs).astype(x.dtype)
 
-    return wrapper
+    return cached_graph(wrapper)
 
 
 def _supports_inplace(
@@ -108,6 +109,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 @_supports_inplace
 @_docs
+@cached_graph
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Keeps positive elements, and multiplies the others by `negative_slope`.
 
@@ -118,6 +120,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 
 @_docs
+@cached_graph
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Computes a leaky ReLU whose slopes are a tensor.
 
@@ -138,6 +141,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 @_supports_inplace
 @_docs
+@cached_graph
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
@@ -314,6 +318,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 
 @_softmax_docs
+@cached_graph
 def softmax(input: Tensor, dim: int, *, dtype: _native.DType | None = None) -> Tensor:
     """Turns scores into probabilities, `exp(x)` over its sum along an axis.
 
@@ -325,6 +330,7 @@ def softmax(input: Tensor, dim: int, *, dtype: _native.DType | None = None) -> T
 
 
 @_softmax_docs
+@cached_graph
 def log_softmax(input: Tensor, dim: int, *, dtype: _native.DType | None = None) -> Tensor:
     """Computes the logarithm of the softmax, more accurately than the two steps would."""
     return _native.log_softmax(inexact(input.to(dtype)), dim)
@@ -339,6 +345,11 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, shared: int) -> Tenso
     if not training or p == 0:
         return as_view(x, x)
     keep = random.bernoulli(1 - p, x.shape[: x.ndim - shared] + (1,) * shared, device=x.device)
+    return _kept(x, keep, p)
+
+
+@cached_graph
+def _kept(x: Tensor, keep: Tensor, p: float) -> Tensor:
     return E.where(keep, (widen(x) * (1 / (1 - p) if p < 1 else 0.0)).astype(inexact(x).dtype), 0)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ... import _native
 from ..._arguments import expand, one_of
 from ..._array._autocast import lowered, uses_tf32
+from ..._array._graph_cache import cached_graph
 from ..._docs import shared_docs
 from ..._native import Tensor
 from ..._typing import Ints
@@ -57,6 +58,7 @@ def unbatched(result: Tensor, x: Tensor, rank: int) -> Tensor:
     return result if x.ndim == rank + 2 else result[0]
 
 
+@cached_graph
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Computes `input @ weight.T + bias`.
 
@@ -113,6 +115,7 @@ def _with_bias(op: str, y: Tensor, bias: Tensor | None) -> Tensor:
     return y + bias.reshape(bias.shape + (1,) * (y.ndim - 2))
 
 
+@cached_graph
 def convolution(
     rank: int,
     input: Tensor,
@@ -144,6 +147,7 @@ def convolution(
     return unbatched(_with_bias(op, y, bias), input, rank)
 
 
+@cached_graph
 def transposed_convolution(
     rank: int,
     input: Tensor,

@@ -7,6 +7,7 @@ from ..._arguments import one_of
 from ..._array import _elementwise as E
 from ..._array._creation import full, zeros
 from ..._array._dtypes import int64, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import concat
 from ..._docs import shared_docs
 from ..._native import Tensor
@@ -33,6 +34,7 @@ def padding_row(op: str, padding_idx: int | None, rows: int) -> int | None:
     return None if padding_idx is None else padding_idx % rows
 
 
+@cached_graph
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """Looks up rows of a table.
 
@@ -57,6 +59,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     return E.where((input == row)[..., None], E.stop_gradient(rows), rows)
 
 
+@cached_graph
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Turns each label into a vector with a one at that position, and zeros elsewhere.
 

@@ -11,6 +11,7 @@ from ... import _native
 from ..._arguments import as_ints, check_tabulated, one_of
 from ..._array import _elementwise as E
 from ..._array._dtypes import float64, int64, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import expand_dims
 from ..._docs import shared_docs
 from ..._native import Tensor
@@ -24,6 +25,7 @@ _docs = shared_docs("""
 
 
 @_docs
+@cached_graph
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """Maps the position of each pixel by a matrix, which gives a grid for `grid_sample`.
 
@@ -100,6 +102,7 @@ def _taps(
 
 
 @_docs
+@cached_graph
 def grid_sample(
     input: Tensor,
     grid: Tensor,

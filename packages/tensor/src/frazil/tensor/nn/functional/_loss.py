@@ -6,6 +6,7 @@ from ... import _native
 from ..._arguments import one_of
 from ..._array import _elementwise as E
 from ..._array._dtypes import float64, inexact, int64, isdtype, result_type, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._indexing import take, take_along_axis
 from ..._array._manipulation import moveaxis
 from ..._docs import shared_docs
@@ -74,6 +75,7 @@ def _times(weight: Tensor, values: Tensor) -> Tensor:
 
 
 @_docs
+@cached_graph
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Computes the squared error.
 
@@ -85,6 +87,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
 
 
 @_docs
+@cached_graph
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Computes the absolute error."""
     return reduced("l1_loss", abs(_error("l1_loss", input, target)), reduction)
@@ -101,6 +104,7 @@ def _huber(op: str, input: Tensor, target: Tensor, delta: float) -> Tensor:
 
 
 @_docs
+@cached_graph
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -114,6 +118,7 @@ def huber_loss(
 
 
 @_docs
+@cached_graph
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -142,6 +147,7 @@ def _weighted(op: str, name: str, values: Tensor, weight: Tensor | None) -> Tens
 
 
 @_docs
+@cached_graph
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -166,6 +172,7 @@ def binary_cross_entropy(
 
 
 @_docs
+@cached_graph
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -191,6 +198,7 @@ def binary_cross_entropy_with_logits(
 
 
 @_docs
+@cached_graph
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -249,6 +257,7 @@ def _labels(op: str, target: Tensor) -> Tensor:
 
 @_docs
 @_class_docs
+@cached_graph
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -274,6 +283,7 @@ def nll_loss(
 
 @_docs
 @_class_docs
+@cached_graph
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -6,6 +6,7 @@ from ... import _native
 from ..._arguments import as_ints, normalize_axes, replaced
 from ..._array import _elementwise as E
 from ..._array._dtypes import finfo, float64, inexact, result_type, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import broadcast_arrays
 from ..._docs import shared_docs
 from ..._native import Tensor
@@ -86,6 +87,7 @@ def _track(y: Tensor, momentum: float | Tensor, *pairs: tuple[Tensor | None, Ten
 
 @norm_docs
 @_docs
+@cached_graph
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -135,6 +137,7 @@ def batch_norm(
 
 @norm_docs
 @_docs
+@cached_graph
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -195,6 +198,7 @@ def _trailing(
 
 @norm_docs
 @_docs
+@cached_graph
 def layer_norm(
     input: Tensor,
     normalized_shape: Ints,
@@ -214,6 +218,7 @@ def layer_norm(
 
 @norm_docs
 @_docs
+@cached_graph
 def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -237,6 +242,7 @@ def rms_norm(
 
 @norm_docs
 @_docs
+@cached_graph
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -259,6 +265,7 @@ def group_norm(
 
 
 @_docs
+@cached_graph
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
@@ -284,6 +291,7 @@ def local_response_norm(
 
 
 @_docs
+@cached_graph
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Divides each vector along an axis by its norm.
 
@@ -312,6 +320,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
     return result.astype(inexact(input).dtype)
 
 
+@cached_graph
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Computes the cosine of the angle between vectors.
 

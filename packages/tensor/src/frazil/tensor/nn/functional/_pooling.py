@@ -9,6 +9,7 @@ from ..._arguments import expand
 from ..._array import _elementwise as E
 from ..._array._annotations import annotated
 from ..._array._dtypes import inexact, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._indexing import take_along_axis
 from ..._array._manipulation import expand_dims, moveaxis
 from ..._docs import shared_docs
@@ -61,6 +62,7 @@ def _window(
     )
 
 
+@cached_graph
 def _max_pool(
     rank: int,
     x: Tensor,
@@ -93,6 +95,7 @@ def places_of_maxima(
     return places.min(axis=range(-rank, 0))
 
 
+@cached_graph
 def _avg_pool(
     rank: int,
     x: Tensor,
@@ -165,6 +168,7 @@ def _window_maxima(windows: Tensor, inside: Tensor | None) -> Tensor:
     return take_along_axis(windows, windows.argmax(axis=-1, keepdims=True))[..., 0]
 
 
+@cached_graph
 def adaptive_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
     """Means over the last len(sizes) axes."""
     if set(sizes) == {1}:
@@ -177,6 +181,7 @@ def adaptive_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
     )
 
 
+@cached_graph
 def _adaptive_maximum(x: Tensor, sizes: Sequence[int]) -> Tensor:
     # Columns first, so that a tie sends the gradient to the first maximum in row-major order.
     result = x

@@ -10,6 +10,7 @@ from ..._array import _elementwise as E
 from ..._array import _padding
 from ..._array._annotations import annotated
 from ..._array._dtypes import float32, float64, int64, widen
+from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import expand_dims, narrow, unstack
 from ..._native import Tensor
 from ..._typing import Ints
@@ -21,6 +22,7 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
+@cached_graph
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
@@ -164,6 +166,7 @@ def _targets(
     return expand("interpolate", "the output size", size, len(extents), 1), factors
 
 
+@cached_graph
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
