@@ -145,7 +145,7 @@ def test_a_rewrite_sees_inside_such_a_function():
 
 def test_the_tables_that_are_kept_are_bounded():
     f = cached_graph(lambda x, n: x + ft.asarray(np.full(20_000, n)))
-    x, before = ft.zeros(()), ft.memory_stats()["allocated"]
+    x, before = ft.zeros(()), ft.memory_stats()["bytes_in_use"]
     for n in range(200):
         assert f(x, n)[0].item() == n
-    assert ft.memory_stats()["allocated"] - before < 10 << 20
+    assert ft.memory_stats()["bytes_in_use"] - before < 10 << 20
