@@ -268,6 +268,8 @@ def _is_lookup(key: Any) -> bool:
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
+    if isinstance(key, Tensor) and key.dtype.kind == "b" and key.shape == x.shape:
+        x, key = _native.reshape(x, (x.size,)), flat_nonzero("indexing with a mask", key)
     return _lookup(x, key) if _is_lookup(key) else _Selection(x, key).get()
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from .._array import _elementwise as E
 from .._array._creation import zeros_like
+from .._array._graph_cache import cached_graph
 from .._docs import shared_docs
 from .._native import Tensor
 from ._optimizer import Optimizer, Options, Parameters, not_negative
@@ -119,6 +120,34 @@ def _bias_correction(beta: Tensor | float, step: Tensor) -> Tensor | float:
     return -E.expm1(step * math.log(beta)) if beta else 1.0
 
 
+_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+
+
+@cached_graph
+def _adam_scalars(lr: Tensor, decay: Any, betas: Any, step: Tensor) -> tuple[Any, ...]:
+    first, second = (_bias_correction(beta, step) for beta in betas)
+    return 1 - lr * decay, lr / first, 1 / second
+
+
+@cached_graph
+def _adam_step(
+    param: Tensor,
+    grad: Tensor,
+    moments: list[Tensor],
+    betas: Any,
+    eps: Any,
+    step_size: Tensor,
+    unbias: Any,
+) -> tuple[Tensor, ...]:
+    """The new parameter and moments. A third moment is the largest second one so far."""
+    (beta1, beta2), (mean, square, *largest) = betas, moments
+    mean = beta1 * mean + (1 - beta1) * grad
+    squares = [beta2 * square + (1 - beta2) * (grad * grad)]
+    squares += [E.maximum(x, squares[0]) for x in largest]
+    divisor = E.sqrt(squares[-1] * unbias) + eps
+    return E.subtract(param, step_size * (mean / divisor)), mean, *squares
+
+
 @rule_docs
 class Adam(Optimizer):
     """The Adam optimiser of Kingma and Ba.
@@ -170,29 +199,27 @@ class Adam(Optimizer):
             raise ValueError("Adam: the options ask for decoupled_weight_decay; use AdamW")
 
     def init_state(self, param: Tensor, options: Options) -> Slots:
-        names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if options["amsgrad"] else 2]
+        names = _MOMENTS[: 3 if options["amsgrad"] else 2]
         return {name: zeros_like(param) for name in names}
 
     def prepare(self, options: Options) -> dict[str, Any]:
-        (beta1, beta2), lr, step = options["betas"], options["lr"], options["step"]
-        return {
-            "shrink": 1 - lr * options["weight_decay"],
-            "step_size": lr / _bias_correction(beta1, step),
-            "unbias": 1 / _bias_correction(beta2, step),
-        }
+        shrink, step_size, unbias = _adam_scalars(
+            options["lr"], options["weight_decay"], options["betas"], options["step"]
+        )
+        return {"shrink": shrink, "step_size": step_size, "unbias": unbias}
 
     def update(self, param: Tensor, grad: Tensor, state: Slots, options: Options) -> Tensor:
-        (beta1, beta2), decay = options["betas"], options["weight_decay"]
+        decay = options["weight_decay"]
         if decay and self._decoupled:
             param = param * options["shrink"]
         elif decay:
             grad = grad + decay * param
-        mean = state["exp_avg"] = beta1 * state["exp_avg"] + (1 - beta1) * grad
-        square = state["exp_avg_sq"] = beta2 * state["exp_avg_sq"] + (1 - beta2) * (grad * grad)
-        if options["amsgrad"]:
-            square = state["max_exp_avg_sq"] = E.maximum(state["max_exp_avg_sq"], square)
-        divisor = E.sqrt(square * options["unbias"]) + options["eps"]
-        return E.subtract(param, options["step_size"] * (mean / divisor))
+        names = _MOMENTS[: 3 if options["amsgrad"] else 2]
+        scalars = options["betas"], options["eps"], options["step_size"], options["unbias"]
+        param, *moments = _adam_step(param, grad, [state[name] for name in names], *scalars)
+        for name, moment in zip(names, moments, strict=True):
+            state[name] = moment
+        return param
 
 
 @rule_docs
