@@ -2,10 +2,11 @@
 #pragma once
 
 #include "kernel/backend.h"
+#include "kernel/prepared.h"
 
 namespace frazil::tensor::cpu {
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public PreparesKernels {
  public:
   std::shared_ptr<Buffer> allocate_bytes(size_t bytes) override;
   void upload(void* device, const void* host, size_t bytes) override;
@@ -30,6 +31,10 @@ class CpuBackend final : public Backend {
 
   void factor(const linalg::Factoring& work) override;
   void substitute(const linalg::Substitution& work) override;
+
+  void prepare(const Map& kernel, Prepared& later) override;
+  void prepare(const Reduce& kernel, Prepared& later) override;
+  bool try_prepare(const Fused& kernel, Prepared& later) override;
 };
 
 // The forward pass in float32, and the input's gradient at a stride of 1. False declines.

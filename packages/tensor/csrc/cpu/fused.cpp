@@ -51,7 +51,7 @@ Program code_for(const Program& whole, const std::vector<int>& results,
   return part;
 }
 
-void run_as_sweep(const Fused& kernel) {
+void run_as_sweep(const Fused& kernel, Prepared* later) {
   const Program& whole = kernel.program;
   std::vector<int> swept, by_row, loads(whole.code.size());
   std::vector<View> full_outputs, row_outputs, row_inputs = kernel.inputs;
@@ -73,13 +73,17 @@ void run_as_sweep(const Fused& kernel) {
     for (int axis : kernel.axes) strides.insert(strides.begin() + axis, 0);
   }
   sweep({code_for(whole, swept, loads), kernel.shape, kernel.axes, kernel.inputs,
-         std::move(full_outputs), std::move(folds)});
+         std::move(full_outputs), std::move(folds)},
+        later);
   if (row_outputs.empty()) return;
   for (View& input : row_inputs) input.shape = row_outputs[0].shape;
-  backend().run(Map{code_for(whole, by_row, loads), std::move(row_inputs), std::move(row_outputs)});
+  const Program rest = code_for(whole, by_row, loads);
+  const Map map{rest, std::move(row_inputs), std::move(row_outputs)};
+  // The sweep's work keeps the memory of its results alive.
+  later ? static_cast<CpuBackend&>(backend()).prepare(map, *later) : backend().run(map);
 }
 
-void run_by_rows(const Fused& kernel, int64_t length) {
+void run_by_rows(const Fused& kernel, int64_t length, Prepared* later = nullptr) {
   // Sums across rows come last among the results, where Evaluator::result() finds them.
   Program program = kernel.program;
   program.results.clear();
@@ -113,8 +117,8 @@ void run_by_rows(const Fused& kernel, int64_t length) {
   };
   append(0, kernel.axes[0]);
   const int row_rank = append(kernel.axes[0], kernel.shape.size());
-  const BoundProgram bound(program, kernel.inputs, stored, std::move(shape), std::move(strides),
-                           row_rank);
+  BoundProgram bound(program, kernel.inputs, stored, std::move(shape), std::move(strides),
+                     row_rank);
 
   const int64_t blocks = bound.tiling().count();
   const int64_t chunk =
@@ -124,17 +128,20 @@ void run_by_rows(const Fused& kernel, int64_t length) {
     const DType dtype = program.code[program.results[stored.size() + i]].dtype;
     sums.emplace_back(Reduction::Sum, dtype, ceil_div(blocks, chunk), length, true);
   }
-  parallel_for(blocks, chunk, [&](int64_t begin, int64_t end) {
-    Evaluator evaluator(bound);
-    for (int64_t block = begin; block < end; ++block) {
-      const int64_t rows = evaluator.run(block).size / length;
-      for (size_t i = 0; i < sums.size(); ++i) {
-        sums[i].add(begin / chunk, 0,
-                    {evaluator.result(i), rows, length, nullptr, nullptr, 0, block == begin});
+  perform(later, [=, bound = std::move(bound), sums = std::move(sums),
+                  across = std::move(across)]() mutable {
+    parallel_for(blocks, chunk, [&](int64_t begin, int64_t end) {
+      Evaluator evaluator(bound);
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t rows = evaluator.run(block).size / length;
+        for (size_t i = 0; i < sums.size(); ++i) {
+          sums[i].add(begin / chunk, 0,
+                      {evaluator.result(i), rows, length, nullptr, nullptr, 0, block == begin});
+        }
       }
-    }
+    });
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].finish(across[i]);
   });
-  for (size_t i = 0; i < sums.size(); ++i) sums[i].finish(across[i]);
 }
 
 // Whether each row takes just a few elements from each cache line of a large view.
@@ -162,9 +169,7 @@ void run_on_dense_rows(Fused kernel, int64_t length) {
   for (size_t i = 0; i < outputs.size(); ++i) deliver(kernel.outputs[i], outputs[i]);
 }
 
-}  // namespace
-
-bool CpuBackend::try_run(const Fused& kernel) {
+bool run_fused(const Fused& kernel, Prepared* later) {
   int64_t length = 1;
   for (int axis : kernel.axes) length *= kernel.shape[axis];
   const auto reduces = [](const Instruction& i) { return i.code == Instruction::Reduce; };
@@ -172,13 +177,27 @@ bool CpuBackend::try_run(const Fused& kernel) {
   if (length == 1) return false;
   if (needs_whole_rows(kernel)) {
     if (length > kLongestRow) return false;
-    run_on_dense_rows(kernel, length);
+    const auto crosses = [&](const View& view) { return lies_across_rows(view, kernel); };
+    if (std::none_of(kernel.inputs.begin(), kernel.inputs.end(), crosses) &&
+        std::none_of(kernel.outputs.begin(), kernel.outputs.end(), crosses)) {
+      run_by_rows(kernel, length, later);
+    } else {
+      later ? throw NotRecordable() : run_on_dense_rows(kernel, length);
+    }
   } else if (std::any_of(kernel.program.code.begin(), kernel.program.code.end(), reduces)) {
-    run_as_sweep(kernel);
+    run_as_sweep(kernel, later);
   } else {
     return false;
   }
   return true;
+}
+
+}  // namespace
+
+bool CpuBackend::try_run(const Fused& kernel) { return run_fused(kernel, nullptr); }
+
+bool CpuBackend::try_prepare(const Fused& kernel, Prepared& later) {
+  return run_fused(kernel, &later);
 }
 
 }  // namespace frazil::tensor::cpu

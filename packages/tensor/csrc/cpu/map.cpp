@@ -119,4 +119,14 @@ void CpuBackend::run_together(const std::vector<Map>& kernels) {
   });
 }
 
+void CpuBackend::prepare(const Map& kernel, Prepared& later) {
+  std::vector<BoundProgram> programs;
+  bind_program(kernel, programs);
+  for (BoundProgram& program : programs) {
+    later.emplace_back([bound = std::move(program)] {
+      for (int64_t task = 0; task < task_count(bound); ++task) run_task(bound, task);
+    });
+  }
+}
+
 }  // namespace frazil::tensor::cpu

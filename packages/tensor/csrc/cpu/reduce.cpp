@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 
 #include "cpu/backend.h"
@@ -118,8 +119,6 @@ void Partials::join_spreads() {
 
 void Partials::finish(const View& output) {
   const bool positional = finds_position(reduction_);
-  View all{positional ? positions_.buffer() : values_.buffer(), 0, output.shape,
-           dense_strides(output.shape), positional ? DType::Int64 : accumulator_};
   // The later chunks are folded into the first.
   if (reduction_ == Reduction::Spread) {
     join_spreads();
@@ -132,15 +131,24 @@ void Partials::finish(const View& output) {
       positions_.data()[i] = positions_.data()[winners[i] * results_ + i];
     }
   }
-  backend().copy(all, output);
+  const auto& buffer = positional ? positions_.buffer() : values_.buffer();
+  const DType dtype = positional ? DType::Int64 : accumulator_;
+  // For a few results, binding a copy would take longer than the reduction.
+  if (results_ > kGrain || !is_dense(output) || is_narrow(output.dtype)) {
+    backend().copy({buffer, 0, output.shape, dense_strides(output.shape), dtype}, output);
+  } else if (dtype == output.dtype) {
+    std::memcpy(output.data(), buffer->data, results_ * size_of(dtype));
+  } else {
+    cast_loop(dtype, output.dtype)(output.data(), buffer->data, nullptr, nullptr, results_);
+  }
 }
 
-void sweep(const Sweep& kernel) {
-  if (reduce_by_terms(kernel)) return;
+void sweep(const Sweep& kernel, Prepared* later) {
+  if (has_few_terms(kernel)) return later ? throw NotRecordable() : reduce_by_terms(kernel);
   Layout layout(kernel);
   const bool columns = layout.columns;
-  const BoundProgram bound(kernel.program, kernel.inputs, kernel.outputs, std::move(layout.shape),
-                           std::move(layout.strides));
+  BoundProgram bound(kernel.program, kernel.inputs, kernel.outputs, std::move(layout.shape),
+                     std::move(layout.strides));
 
   const int64_t results = kernel.folds[0].output.size();
   const int64_t inner = columns ? results : element_count(kernel.shape) / results;
@@ -159,40 +167,47 @@ void sweep(const Sweep& kernel) {
                           results, columns);
   }
   const int64_t grain = ceil_div(bound.grain(), std::min(chunk, reduced_blocks));
-  parallel_for(chunks * kept_blocks, grain, [&](int64_t begin, int64_t end) {
-    Evaluator evaluator(bound);
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t row = task / kept_blocks, k = task % kept_blocks, first = row * chunk;
-      int64_t seen = 0;
-      for (int64_t r = first; r < std::min(first + chunk, reduced_blocks); ++r) {
-        const auto block = evaluator.run(columns ? r * kept_blocks + k : k * reduced_blocks + r);
-        const int64_t line = block.start / inner, column = block.start % inner;
-        const int64_t width = std::min(block.size, inner), lines = block.size / width;
-        for (size_t i = 0; i < partials.size(); ++i) {
-          const int64_t position = kernel.folds[i].reduction == Reduction::Spread ? seen
-                                   : columns                                      ? line
-                                                                                  : column;
-          partials[i].add(
-              row, columns ? column : line,
-              {evaluator.result(i), lines, width, nullptr, nullptr, position, r == first});
+  std::vector<Sweep::Result> folds = kernel.folds;
+  for (Sweep::Result& fold : folds) fold.output = permuted(fold.output, layout.kept_order);
+  perform(later, [=, bound = std::move(bound), partials = std::move(partials),
+                  folds = std::move(folds)]() mutable {
+    parallel_for(chunks * kept_blocks, grain, [&](int64_t begin, int64_t end) {
+      Evaluator evaluator(bound);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t row = task / kept_blocks, k = task % kept_blocks, first = row * chunk;
+        int64_t seen = 0;
+        for (int64_t r = first; r < std::min(first + chunk, reduced_blocks); ++r) {
+          const auto block = evaluator.run(columns ? r * kept_blocks + k : k * reduced_blocks + r);
+          const int64_t line = block.start / inner, column = block.start % inner;
+          const int64_t width = std::min(block.size, inner), lines = block.size / width;
+          for (size_t i = 0; i < partials.size(); ++i) {
+            const int64_t position = folds[i].reduction == Reduction::Spread ? seen
+                                     : columns                               ? line
+                                                                             : column;
+            partials[i].add(
+                row, columns ? column : line,
+                {evaluator.result(i), lines, width, nullptr, nullptr, position, r == first});
+          }
+          seen += columns ? lines : width;
         }
-        seen += columns ? lines : width;
+        for (size_t i = 0; k == 0 && i < partials.size(); ++i) partials[i].set_count(row, seen);
       }
-      for (size_t i = 0; k == 0 && i < partials.size(); ++i) partials[i].set_count(row, seen);
-    }
+    });
+    for (size_t i = 0; i < partials.size(); ++i) partials[i].finish(folds[i].output);
   });
-  for (size_t i = 0; i < partials.size(); ++i) {
-    partials[i].finish(permuted(kernel.folds[i].output, layout.kept_order));
-  }
 }
 
-void CpuBackend::run(const Reduce& kernel) {
-  sweep({kernel.program,
-         kernel.shape,
-         kernel.axes,
-         kernel.inputs,
-         {},
-         {{kernel.reduction, kernel.output}}});
+namespace {
+
+Sweep sweep_of(const Reduce& kernel) {
+  return {kernel.program, kernel.shape, kernel.axes,
+          kernel.inputs,  {},           {{kernel.reduction, kernel.output}}};
 }
+
+}  // namespace
+
+void CpuBackend::run(const Reduce& kernel) { sweep(sweep_of(kernel)); }
+
+void CpuBackend::prepare(const Reduce& kernel, Prepared& later) { sweep(sweep_of(kernel), &later); }
 
 }  // namespace frazil::tensor::cpu

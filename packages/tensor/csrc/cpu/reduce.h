@@ -3,6 +3,7 @@
 
 #include "cpu/loops.h"
 #include "cpu/memory.h"
+#include "kernel/prepared.h"
 
 namespace frazil::tensor::cpu {
 
@@ -25,9 +26,10 @@ struct Sweep {
   std::vector<Result> folds;  // ArgMax and ArgMin come alone.
 };
 
-void sweep(const Sweep& kernel);
-// Declines unless it is one sum or extreme of a few floats, with many results.
-bool reduce_by_terms(const Sweep& kernel);
+void sweep(const Sweep& kernel, Prepared* later = nullptr);
+// Whether it is one sum or extreme of a few floats, with many results, and so is best run as a Map.
+bool has_few_terms(const Sweep& kernel);
+void reduce_by_terms(const Sweep& kernel);
 
 // The results of a reduction so far, a set for each chunk. Threads may add to different results.
 class Partials {

@@ -21,15 +21,18 @@ View term_of(View view, const Axes& axes, int64_t position) {
 
 }  // namespace
 
-bool reduce_by_terms(const Sweep& kernel) {
+bool has_few_terms(const Sweep& kernel) {
   const auto& [reduction, output] = kernel.folds[0];
   const int64_t terms = element_count(kernel.shape) / output.size();
   const bool combines =
       reduction == Reduction::Sum || reduction == Reduction::Max || reduction == Reduction::Min;
-  if (kernel.folds.size() > 1 || !kernel.outputs.empty() || !combines ||
-      !is_kind(output.dtype, kFloat) || terms > kMostTerms || output.size() < kFewestResults) {
-    return false;
-  }
+  return kernel.folds.size() == 1 && kernel.outputs.empty() && combines &&
+         is_kind(output.dtype, kFloat) && terms <= kMostTerms && output.size() >= kFewestResults;
+}
+
+void reduce_by_terms(const Sweep& kernel) {
+  const auto& [reduction, output] = kernel.folds[0];
+  const int64_t terms = element_count(kernel.shape) / output.size();
   const Op op = reduction == Reduction::Sum   ? Op::Add
                 : reduction == Reduction::Max ? Op::Maximum
                                               : Op::Minimum;
@@ -68,7 +71,6 @@ bool reduce_by_terms(const Sweep& kernel) {
       is_dense(output, order) ? output : backend().empty(output.shape, output.dtype, order);
   backend().run(Map{whole, std::move(inputs), {staged}});
   deliver(staged, output);
-  return true;
 }
 
 }  // namespace frazil::tensor::cpu

@@ -23,7 +23,8 @@ struct Evaluation::Planned {
 
   Views run(Views inputs, const Poll& poll) const {
     const Plan& plan = executable.plan();
-    const bool replay = plan.schedule().steps.size() >= kLongPlan && ++runs >= kRunsBeforeReplay;
+    const bool replay = executable.replays_on_host() ||
+                        (plan.schedule().steps.size() >= kLongPlan && ++runs >= kRunsBeforeReplay);
     return replay ? executable.run(std::move(inputs), poll) : plan.run(std::move(inputs), poll);
   }
 

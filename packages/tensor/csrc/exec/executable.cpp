@@ -9,6 +9,7 @@
 
 #include "compiler/meetings.h"
 #include "exec/agenda.h"
+#include "exec/host_replay.h"
 #include "exec/stepper.h"
 #include "exec/tail.h"
 #include "kernel/recording.h"
@@ -313,7 +314,8 @@ class Executable::Call {
   std::vector<KernelTime>* times_ = nullptr;
 };
 
-Executable::Executable(Plan plan) : plan_(std::move(plan)) {
+Executable::Executable(Plan plan)
+    : plan_(std::move(plan)), host_replay_(HostReplay::of(plan_.schedule())) {
   const Schedule& schedule = plan_.schedule();
   const Tail tail(schedule, [&](const Step& step) { return is_recordable(schedule, step); });
   AgendaBreaks breaks;
@@ -362,6 +364,10 @@ Executable::Executable(Plan plan) : plan_(std::move(plan)) {
 Executable::~Executable() = default;
 
 Views Executable::run(Views inputs, const Poll& poll, const Mask& donated) const {
+  if (auto outputs = host_replay_ ? host_replay_->try_run(inputs) : std::nullopt) {
+    if (poll) poll();
+    return std::move(*outputs);
+  }
   return Call(*this, std::move(inputs), poll, donated).run(nullptr);
 }
 

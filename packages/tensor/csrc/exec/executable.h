@@ -6,6 +6,8 @@
 
 namespace frazil::tensor {
 
+class HostReplay;
+
 struct KernelTime {
   std::string name;
   Specs inputs, outputs;
@@ -13,8 +15,8 @@ struct KernelTime {
   int64_t bytes;  // Each distinct element of the inputs and outputs, once.
 };
 
-// On a GPU, each stretch of replayable steps is recorded once, and replayed from then on. Any
-// number of threads may run it at once.
+// On a GPU, each stretch of replayable steps is recorded once, and replayed from then on. On
+// the host, a small plan is. Any number of threads may run it at once.
 class Executable final : public Runnable {
  public:
   explicit Executable(Plan plan);
@@ -23,6 +25,7 @@ class Executable final : public Runnable {
   ~Executable() override;
 
   const Plan& plan() const { return plan_; }
+  bool replays_on_host() const { return host_replay_ != nullptr; }
   const Schedule& schedule() const override { return plan_.schedule(); }
 
   // As Plan::run. An input marked in `donated` has one owner besides `inputs`, who keeps it only in
@@ -40,6 +43,7 @@ class Executable final : public Runnable {
   class Call;
 
   Plan plan_;
+  const std::unique_ptr<HostReplay> host_replay_;
   std::vector<std::unique_ptr<Segment>> segments_;
   // By value: its place in a table of only those that enter or leave a segment, or -1.
   std::vector<int> places_;

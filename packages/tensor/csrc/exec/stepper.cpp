@@ -50,7 +50,7 @@ void Stepper::flush() {
   if (backend_ && !recorder_) std::exchange(backend_, nullptr)->flush();
 }
 
-void Stepper::run(const Schedule& schedule, const Step& step, Views& values) try {
+Views Stepper::results_of(const Schedule& schedule, const Step& step, Views inputs) {
   collectives::forget_abandoned();
   if (recorder_) {
     if (step.primitive && !step.primitive->replayable()) throw NotRecordable();
@@ -59,12 +59,7 @@ void Stepper::run(const Schedule& schedule, const Step& step, Views& values) try
     backend_ = &backend_of(device_ = step.device);
   }
   Backend& backend = *backend_;
-  Views inputs, outputs(step.outputs.size());
-  inputs.reserve(step.inputs.size());
-  for (int id : step.inputs) inputs.push_back(values[id]);
-  // From here on `inputs` may be a buffer's last owner, which lets a kernel work in place.
-  for (int id : step.released) values[id] = {};
-
+  Views outputs(step.outputs.size());
   bool empty = true;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Spec& spec = schedule.specs[step.outputs[i]];
@@ -82,7 +77,17 @@ void Stepper::run(const Schedule& schedule, const Step& step, Views& values) try
   } else if (!step.primitive->run(backend, inputs, outputs)) {
     outputs = run(*fallback_of(schedule, step), std::move(inputs));
   }
+  return outputs;
+}
 
+void Stepper::run(const Schedule& schedule, const Step& step, Views& values) try {
+  Views inputs;
+  inputs.reserve(step.inputs.size());
+  for (int id : step.inputs) inputs.push_back(values[id]);
+  // From here on `inputs` may be a buffer's last owner, which lets a kernel work in place.
+  for (int id : step.released) values[id] = {};
+
+  Views outputs = results_of(schedule, step, std::move(inputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const int id = step.outputs[i];
     if (!std::count(step.released.begin(), step.released.end(), id)) {

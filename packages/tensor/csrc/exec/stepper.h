@@ -18,6 +18,7 @@ class Stepper {
 
   // `values` has a place for each of the schedule's.
   void run(const Schedule& schedule, const Step& step, Views& values);
+  Views results_of(const Schedule& schedule, const Step& step, Views inputs);
   Views run(const Schedule& schedule, Views inputs);
   void flush();
 

@@ -7,7 +7,6 @@ from .._native import Tensor
 from ._creation import zeros
 from ._dtypes import astype, int64
 from ._graph_cache import cached_graph
-from ._manipulation import flatten
 
 # With at most one element in this many, a search for each costs less than a pass over all.
 _SPARSE = 16
@@ -24,7 +23,7 @@ def concrete_size(op: str, count: Tensor) -> int:
 
 def flat_nonzero(op: str, x: Tensor) -> Tensor:
     """The row-major positions of the nonzero elements."""
-    kept = flatten(x != 0)
+    kept = _native.reshape(x if x.dtype.kind == "b" else x != 0, (x.size,))
     if not x.size:
         return _native.iota((0,), x.device)
     totals, last = _running_counts(kept)

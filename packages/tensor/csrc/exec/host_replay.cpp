@@ -1,0 +1,272 @@
+#include "exec/host_replay.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "exec/stepper.h"
+#include "kernel/prepared.h"
+
+namespace frazil::tensor {
+namespace {
+
+constexpr int kRunsBeforeRecording = 2;
+// In bytes: of one schedule's values, and of all recordings together with their kernels.
+constexpr int64_t kLargest = 256 << 10, kAllTapes = 32 << 20, kKernelBytes = 2 << 10;
+// Copying this much takes as long as binding one generated kernel.
+constexpr int64_t kBytesPerKernel = 8 << 10;
+
+std::atomic<int64_t> bytes_in_tapes{0};
+
+// It is no tensor's memory, so it does not come from the back end.
+struct TapeBuffer final : Buffer {
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  explicit TapeBuffer(size_t size) : lines(size / sizeof(Line) + 1) {
+    data = lines.data();
+    bytes = size;
+  }
+  std::vector<Line> lines;
+};
+
+// Takes generated kernels: runs each, and keeps it with all the memory that it uses. No buffer then
+// has a single owner, so none is used twice.
+class Preparer final : public Backend {
+ public:
+  std::shared_ptr<Buffer> allocate_bytes(size_t size) override {
+    charge(size);
+    return buffers_.emplace_back(std::make_shared<TapeBuffer>(size));
+  }
+  void run(const Map& kernel) override { host_.prepare(kernel, kernels_), run_new(); }
+  void run(const Reduce& kernel) override { host_.prepare(kernel, kernels_), run_new(); }
+  bool try_run(const Fused& kernel) override {
+    return host_.try_prepare(kernel, kernels_) && (run_new(), true);
+  }
+
+  void upload(void*, const void*, size_t) override { throw NotRecordable(); }
+  void download(void*, const void*, size_t) override { throw NotRecordable(); }
+  void run(const Scan&) override { throw NotRecordable(); }
+  void run(const ArgSort&) override { throw NotRecordable(); }
+  void run(const Gather&) override { throw NotRecordable(); }
+  void run(const Scatter&) override { throw NotRecordable(); }
+
+  ~Preparer() override { bytes_in_tapes -= charged_; }
+
+  // For work that has just been done.
+  void keep(std::function<void()> kernel) {
+    kernels_.push_back(std::move(kernel));
+    charge(kKernelBytes), ++done_;
+  }
+  void run_again() const {
+    for (const auto& kernel : kernels_) kernel();
+  }
+
+ private:
+  void run_new() {
+    while (done_ < kernels_.size()) charge(kKernelBytes), kernels_[done_++]();
+  }
+
+  void charge(int64_t bytes) {
+    charged_ += bytes;
+    if ((bytes_in_tapes += bytes) > kAllTapes) throw NotRecordable();
+  }
+
+  PreparesKernels& host_ = dynamic_cast<PreparesKernels&>(host_backend());
+  std::vector<std::shared_ptr<Buffer>> buffers_;
+  Prepared kernels_;
+  size_t done_ = 0;
+  int64_t charged_ = 0;
+};
+
+void copy_result(const View& from, const View& to) {
+  if (from.strides != to.strides) return host_backend().copy(from, to);
+  if (to.buffer->bytes > 0) std::memcpy(to.data(), from.data(), to.buffer->bytes);
+}
+
+}  // namespace
+
+class HostReplay::Tape {
+ public:
+  // Runs the schedule once. Throws NotRecordable.
+  Tape(const Schedule& schedule, const Views& inputs) {
+    Views values(schedule.specs.size());
+    for (const auto& [id, view] : schedule.data) values[id] = view;
+    for (size_t i = 0; i < inputs.size(); ++i) values[schedule.inputs[i]] = add_input(inputs[i]);
+    copy_in(inputs);
+    const Poll never;
+    Stepper stepper(never, &preparer_);
+    for (const Step& step : schedule.steps) {
+      if (step.nests.empty() && !is_view(step)) {
+        add_primitive(schedule, step, values);
+      } else {
+        stepper.run(schedule, step, values);
+      }
+    }
+    for (int id : schedule.outputs) add_output(schedule, values[id]);
+  }
+
+  bool fits(const Views& inputs) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].strides != inputs_[i].strides) return false;
+    }
+    return true;
+  }
+
+  void run(const Views& inputs) const {
+    copy_in(inputs);
+    preparer_.run_again();
+  }
+
+  Views results(const Views& inputs) const {
+    Views results;
+    results.reserve(outputs_.size());
+    for (const Output& output : outputs_) {
+      View& view = results.emplace_back(output.view);
+      if (output.input >= 0) {
+        view.buffer = inputs[output.input].buffer;
+        view.offset += inputs[output.input].offset;
+      } else if (output.earlier >= 0) {
+        view.buffer = results[output.earlier].buffer;
+      } else if (output.memory) {
+        view.buffer = host_backend().allocate_bytes(output.memory->bytes);
+        std::memcpy(view.buffer->data, output.memory->data, output.memory->bytes);
+      }
+    }
+    return results;
+  }
+
+ private:
+  // Its view has a buffer only if that is one of the schedule's constants.
+  struct Output {
+    View view;
+    int input = -1;    // It is a view of this input, from whose offset its own counts.
+    int earlier = -1;  // It shares this output's memory.
+    const Buffer* memory = nullptr;
+  };
+
+  // The stand-in has the same strides, and memory from the lowest element to the highest.
+  const View& add_input(const View& input) {
+    int64_t below = 0, count = input.size() > 0;
+    for (int i = 0; i < input.rank() && count > 0; ++i) {
+      const int64_t reach = (input.shape[i] - 1) * input.strides[i];
+      below += std::max<int64_t>(-reach, 0);
+      count += std::abs(reach);
+    }
+    if (count > 4 * input.size()) throw NotRecordable();
+    View& view = inputs_.emplace_back(input);
+    view.buffer = preparer_.allocate_bytes(count * size_of(input.dtype));
+    view.offset = below;
+    return view;
+  }
+
+  void copy_in(const Views& inputs) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const View& to = inputs_[i];
+      if (to.buffer->bytes == 0) continue;
+      const char* lowest = inputs[i].data<char>() - to.offset * size_of(to.dtype);
+      std::memcpy(to.buffer->data, lowest, to.buffer->bytes);
+    }
+  }
+
+  // A primitive allocates its own results, which are then copied to fixed places.
+  void add_primitive(const Schedule& schedule, const Step& step, Views& values) {
+    Views inputs, places;
+    for (int id : step.inputs) inputs.push_back(values[id]);
+    const auto compute = [&schedule, &step, inputs] {
+      const Poll never;
+      return Stepper(never).results_of(schedule, step, inputs);
+    };
+    const Views first = compute();
+    for (size_t i = 0; i < first.size(); ++i) {
+      const View& result = first[i];
+      if (result.buffer.use_count() > 1 || !is_dense(result, memory_order(result))) {
+        throw NotRecordable();
+      }
+      const auto buffer = preparer_.allocate_bytes(result.size() * size_of(result.dtype));
+      places.push_back({buffer, 0, result.shape, result.strides, result.dtype});
+      copy_result(result, values[step.outputs[i]] = places.back());
+    }
+    preparer_.keep([compute, places] {
+      const Views results = compute();
+      for (size_t i = 0; i < places.size(); ++i) copy_result(results[i], places[i]);
+    });
+  }
+
+  void add_output(const Schedule& schedule, const View& view) {
+    Output& output = outputs_.emplace_back(Output{view});
+    const auto is_constant = [&](const auto& entry) { return entry.second.buffer == view.buffer; };
+    if (std::any_of(schedule.data.begin(), schedule.data.end(), is_constant)) return;
+    output.view.buffer = nullptr;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i].buffer != view.buffer) continue;
+      if (size_of(view.dtype) != size_of(inputs_[i].dtype)) throw NotRecordable();
+      output.input = static_cast<int>(i);
+      output.view.offset -= inputs_[i].offset;
+      return;
+    }
+    const auto is_same = [&](const Output& other) { return other.memory == view.buffer.get(); };
+    const auto earlier = std::find_if(outputs_.begin(), outputs_.end(), is_same);
+    if (earlier != outputs_.end()) output.earlier = static_cast<int>(earlier - outputs_.begin());
+    output.memory = view.buffer.get();
+  }
+
+  Preparer preparer_;
+  Views inputs_;
+  std::vector<Output> outputs_;
+};
+
+std::unique_ptr<HostReplay> HostReplay::of(const Schedule& schedule) {
+  if (!schedule.options.has(Pass::Arena) || !dynamic_cast<PreparesKernels*>(&host_backend()))
+    return nullptr;
+  int64_t bytes = 0, copied = 0, saved = 0;
+  const auto count = [&](const Ids& ids, int64_t& total) {
+    for (int id : ids) {
+      const Spec& spec = schedule.specs[id];
+      const bool is_host = capabilities_of(spec.device).is_host;
+      total += is_host ? std::min(spec.bytes(), kLargest + 1) : kLargest + 1;
+    }
+  };
+  count(schedule.inputs, bytes);
+  count(schedule.inputs, copied);
+  count(schedule.outputs, copied);
+  for (const Step& step : schedule.steps) {
+    if (!capabilities_of(step.device).is_host) return nullptr;
+    if (is_view(step)) {
+      saved += kBytesPerKernel / 8;
+      continue;
+    }
+    count(step.outputs, bytes);
+    saved += kBytesPerKernel * step.nests.size();
+    if (!step.nests.empty()) continue;
+    if (!step.primitive->is_pure() || step.primitive->is_user_defined()) return nullptr;
+    count(step.outputs, copied);
+  }
+  if (std::max(bytes, copied) > kLargest || copied >= saved) return nullptr;
+  return std::unique_ptr<HostReplay>(new HostReplay(schedule));
+}
+
+HostReplay::HostReplay(const Schedule& schedule) : schedule_(schedule) {}
+HostReplay::~HostReplay() = default;
+
+std::optional<Views> HostReplay::try_run(const Views& inputs) {
+  if (busy_.exchange(true, std::memory_order_acquire)) return std::nullopt;
+  struct Release {
+    std::atomic<bool>& busy;
+    ~Release() { busy.store(false, std::memory_order_release); }
+  } const release{busy_};
+
+  if (tape_) {
+    if (!tape_->fits(inputs)) return std::nullopt;
+    tape_->run(inputs);
+    return tape_->results(inputs);
+  }
+  if (runs_ > kRunsBeforeRecording || runs_++ < kRunsBeforeRecording) return std::nullopt;
+  try {
+    tape_ = std::make_unique<Tape>(schedule_, inputs);
+  } catch (const NotRecordable&) {
+    return std::nullopt;
+  }
+  return tape_->results(inputs);
+}
+
+}  // namespace frazil::tensor
