@@ -140,9 +140,9 @@ class Tracer {
       results.push_back(tensor_of(result).value);
     }
     if (results.empty()) return;
-    const bool as_one_node = fits_one_node(arguments_, results);
-    if (as_one_node) evaluate(small_tables(results), without_gil);
-    CachedGraph graph(arguments_, results, as_one_node);
+    const auto one_node = when_one_node(arguments_, results);
+    if (one_node != CachedGraph::OneNode::Never) evaluate(small_tables(results), without_gil);
+    CachedGraph graph(arguments_, results, one_node);
     if (!graph.is_pure() || graph.bytes() > kLargest) return;
     entry.graph.emplace(std::move(graph));
     entry.arguments = specs_of(arguments_);

@@ -11,12 +11,31 @@ namespace {
 
 using Role = Primitive::Role;
 
-constexpr int64_t kSmall = 1 << 15;      // Elements. A gradient repeats this much forward work.
+using OneNode = CachedGraph::OneNode;
+
+// In elements. On tiny arrays even a factorization costs less than building its gradient.
+constexpr int64_t kSmall = 1 << 15, kTiny = 1 << 8;
 constexpr int64_t kEquationBytes = 256;  // Roughly.
 
 bool is_pending(const Node& node) { return node.primitive && !node.computed(); }
-bool is_small(const Spec& spec) { return element_count(spec.shape) <= kSmall; }
 bool is_inexact(const Array& x) { return is_kind(x.dtype(), kInexact); }
+
+bool is_differentiated(const Array& x) {
+  return x.node()->retention && x.node()->retention->active;
+}
+
+// Whether the work since `since` is all generated code and lookups, and no sort, product or solver.
+bool is_cheap(const Arrays& results, uint64_t since) {
+  for (const auto& node :
+       collect(results, [&](const Node& n) { return n.id >= since && is_pending(n); })) {
+    const Primitive& primitive = *node->primitive;
+    if (primitive.role() == Role::Kernel && !primitive.is_lookup()) return false;
+    if (primitive.role() != Role::Composite) continue;
+    const uint64_t next = next_node_id();
+    if (!is_cheap(primitive.decompose(node->inputs, node->specs), next)) return false;
+  }
+  return true;
+}
 
 int position_in(const Arrays& arrays, const Array& x) {
   const auto is_it = [&](const Array& other) { return other.is(x); };
@@ -63,7 +82,8 @@ class Call final : public Primitive {
     for (size_t i = 0; i < given.size(); ++i) {
       if (cotangents[i]) given[i] = placeholder(cotangents[i].spec());
     }
-    return {chained(chained(inputs, outputs), given), pull_back(variables, outputs, given), true};
+    return {chained(chained(inputs, outputs), given), pull_back(variables, outputs, given),
+            OneNode::Always};
   }
 
   const std::shared_ptr<const Subgraph> graph_;
@@ -75,7 +95,8 @@ class Call final : public Primitive {
 
 }  // namespace
 
-CachedGraph::CachedGraph(const Arrays& arguments, const Arrays& results, bool as_one_node) {
+CachedGraph::CachedGraph(const Arrays& arguments, const Arrays& results, OneNode one_node)
+    : one_node_(one_node) {
   Arrays inputs, outputs;
   for (const Array& result : results) {
     present_.push_back(bool(result));
@@ -104,7 +125,7 @@ CachedGraph::CachedGraph(const Arrays& arguments, const Arrays& results, bool as
     bytes_ += input.view().buffer->bytes;
     is_pure_ &= !input.view().buffer->shared;
   }
-  if (as_one_node && nodes.size() > 1)
+  if (one_node != OneNode::Never && nodes.size() > 1)
     call_ = std::make_shared<Call>(graph_, nodes.size(), is_pure_, is_lookup);
 }
 
@@ -117,7 +138,10 @@ Arrays CachedGraph::operator()(const Arrays& arguments) const {
   inputs.reserve(sources_.size());
   for (int source : sources_)
     inputs.push_back(source < 0 ? constants_[~source] : arguments[source]);
-  Arrays made = call_ ? make_nodes(call_, std::move(inputs), specs_) : (*graph_)(std::move(inputs));
+  const bool is_call = call_ && (one_node_ == OneNode::Always ||
+                                 std::none_of(inputs.begin(), inputs.end(), is_differentiated));
+  Arrays made =
+      is_call ? make_nodes(call_, std::move(inputs), specs_) : (*graph_)(std::move(inputs));
   if (made.size() == present_.size()) return made;
   Arrays results(present_.size());
   auto next = made.begin();
@@ -127,15 +151,17 @@ Arrays CachedGraph::operator()(const Arrays& arguments) const {
   return results;
 }
 
-bool fits_one_node(const Arrays& arguments, const Arrays& results) {
+OneNode when_one_node(const Arrays& arguments, const Arrays& results) {
+  bool is_tiny = true;
   for (const Array& x : chained(arguments, results)) {
-    if (!is_small(x.spec()) || x.device() != results[0].device()) return false;
+    is_tiny &= x.size() <= kTiny;
+    if (x.size() > kSmall || x.device() != results[0].device()) return OneNode::Never;
   }
   // A user's indices may be out of range, and an indexed write is checked by its node.
   const auto is_index = [](const Array& x) { return is_kind(x.dtype(), kInteger); };
   const bool has_indices = std::any_of(arguments.begin(), arguments.end(), is_index);
   for (const auto& node : collect(results, is_pending)) {
-    if (has_indices && node->primitive->overwrites(0)) return false;
+    if (has_indices && node->primitive->overwrites(0)) return OneNode::Never;
   }
   // A node is taken to pass a derivative from each of its inputs to each of its outputs.
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -143,10 +169,10 @@ bool fits_one_node(const Arrays& arguments, const Arrays& results) {
     marked[i] = true;
     const Mask found = reached(arguments, marked, results, true);
     for (size_t j = 0; j < results.size(); ++j) {
-      if (!found[j] && is_inexact(arguments[i]) && is_inexact(results[j])) return false;
+      if (!found[j] && is_inexact(arguments[i]) && is_inexact(results[j])) return OneNode::Never;
     }
   }
-  return true;
+  return is_tiny || is_cheap(results, 0) ? OneNode::Always : OneNode::UnlessDifferentiated;
 }
 
 Arrays small_tables(const Arrays& results) {

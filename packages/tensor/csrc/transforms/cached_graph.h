@@ -11,9 +11,12 @@ namespace frazil::tensor {
 
 class CachedGraph {
  public:
+  // When it is applied as one node, whose gradient repeats the forward work that it needs.
+  enum class OneNode { Never, UnlessDifferentiated, Always };
+
   // `results` were built from `arguments`, and from arrays that have values, which it keeps. A null
-  // argument or result is allowed. Only with `as_one_node` is the graph hidden in a composite.
-  CachedGraph(const Arrays& arguments, const Arrays& results, bool as_one_node);
+  // argument or result is allowed.
+  CachedGraph(const Arrays& arguments, const Arrays& results, OneNode one_node);
 
   // An argument that is not used may be null.
   Arrays operator()(const Arrays& arguments) const;
@@ -29,13 +32,14 @@ class CachedGraph {
   Arrays constants_;
   Mask present_;  // Which results are not null.
   Specs specs_;   // Of those.
+  OneNode one_node_;
   bool is_pure_ = true;
   int64_t bytes_ = 0;
 };
 
-// Whether one node in the place of this graph costs little, and hides nothing that the library
-// looks for in graphs. `arguments` are placeholders.
-bool fits_one_node(const Arrays& arguments, const Arrays& results);
+// When one node in the place of this graph costs little, and hides nothing that the library looks
+// for in graphs. `arguments` are placeholders.
+CachedGraph::OneNode when_one_node(const Arrays& arguments, const Arrays& results);
 
 // What the graph computes from no argument and is better kept as values, such as a table of
 // indices.

@@ -77,6 +77,20 @@ def test_derivatives_of_every_kind(size):
         )
 
 
+def test_a_costly_function_has_one_value_with_and_without_a_derivative():
+    x = ft.asarray(normal(40, 40))
+
+    def loss(x):
+        y = ft.linalg.eigh(x)[0]
+        return (y * y).sum(), y
+
+    # The sum of a symmetric matrix's squared eigenvalues is that of its squared elements.
+    x = x + x.T
+    gradient, y = ft.grad(loss, has_aux=True)(x)
+    np.testing.assert_allclose(gradient.numpy(), 2 * x.numpy(), atol=1e-10)
+    assert y.tolist() == loss(x)[1].tolist()
+
+
 def test_a_value_that_was_read_keeps_its_derivative():
     def loss(x):
         y = ft.logsumexp(x)
