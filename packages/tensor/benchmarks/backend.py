@@ -1,6 +1,6 @@
-"""Times training steps of unchanged PyTorch models under torch.compile, with each back end.
+"""Times training steps of unchanged PyTorch models on frazil, beside Inductor's.
 
-    python backend.py [MODEL ...] [--backends frazil inductor eager] [--profile] [--json FILE]
+    python backend.py [MODEL ...] [--backends frazil jit inductor ...] [--profile] [--json FILE]
 
 Every measurement has a fresh process and empty caches. One back end's processes take their first
 steps side by side, and are then timed one at a time. The method is in docs/project/benchmarks.md.
@@ -13,8 +13,6 @@ import os
 import statistics
 import sys
 import tempfile
-import time
-from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,28 +20,13 @@ from typing import Any
 
 import torch
 from bench import CACHES
+from doors import OURS, PEERS, dearest
 from timing import ROUNDS, seconds
-from zoo import TASKS
+from zoo import HELD_OUT, TASKS
 
 WARM_STEPS = 8
+FIGURES = {"ms": "steady step", "first_s": "first step", "gib": "peak memory"}
 Result = dict[str, Any]
-
-
-def kernel_times(step: Any) -> list[tuple[str, int, float]]:
-    """Our kernels by name and shapes, with their count and milliseconds, the dearest first."""
-    from frazil.tensor._torch._compiled import CompiledGraph
-
-    rows: list[Any] = []
-    CompiledGraph.profile = rows
-    step()
-    times: dict[str, float] = {}
-    names = [
-        f"{name} {' '.join(inputs)} -> {' '.join(outputs)}" for name, inputs, outputs, *_ in rows
-    ]
-    for name, row in zip(names, rows, strict=True):
-        times[name] = times.get(name, 0) + 1e3 * row[3]
-    counts = Counter(names)
-    return sorted(((name, counts[name], ms) for name, ms in times.items()), key=lambda r: -r[2])
 
 
 def measure(name: str, backend: str, args: argparse.Namespace, driver: Connection) -> None:
@@ -52,41 +35,26 @@ def measure(name: str, backend: str, args: argparse.Namespace, driver: Connectio
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     with torch.device("cuda"):
-        model, batch = TASKS[name]()
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    run = model if backend == "eager" else torch.compile(model, backend=backend)
-
-    def gradients() -> torch.Tensor:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss: torch.Tensor = run(**batch)
-        loss.backward()
-        return loss.detach()
-
-    def step() -> torch.Tensor:
-        loss = gradients()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss
+        task = TASKS[name]()
+    door = (OURS | PEERS)[backend](task)
+    del task
 
     def wait_for_turn() -> None:
-        optimizer.zero_grad()
-        torch.cuda.empty_cache()
+        door.make_room()
         driver.send(None)
         driver.recv()
 
     wait_for_turn()
-    start, wait = time.perf_counter(), torch.cuda.synchronize
-    result: Result = {"first_s": seconds(gradients, wait, 1), "card": torch.cuda.get_device_name()}
-    print(f"{name}, {backend}: first step in {time.perf_counter() - start:.1f} s", flush=True)
+    result: Result = {"first_s": seconds(door.first, door.wait, 1)}
+    print(f"{name}, {backend}: first step in {result['first_s']:.1f} s", flush=True)
     wait_for_turn()
-    result["losses"] = [step().item() for _ in range(WARM_STEPS)]
-    torch.cuda.reset_peak_memory_stats()
-    count = max(round(args.seconds / ROUNDS / seconds(step, wait, 2)), 2)
-    result["ms"] = statistics.median(1e3 * seconds(step, wait, count) for _ in range(ROUNDS))
-    result["gib"] = torch.cuda.max_memory_allocated() / 2**30
-    if args.profile and backend == "frazil":
-        result["kernels"] = kernel_times(step)
-    driver.send(result)
+    result["losses"] = [door.step().item() for _ in range(WARM_STEPS)]
+    count = max(round(args.seconds / ROUNDS / seconds(door.step, door.wait, 2)), 2)
+    times = [1e3 * seconds(door.step, door.wait, count) for _ in range(ROUNDS)]
+    result |= {"ms": statistics.median(times), "gib": door.peak_bytes() / 2**30}
+    if args.profile and backend in OURS:
+        result["kernels"] = dearest(door.kernels())
+    driver.send(result | {"card": torch.cuda.get_device_name()})
 
 
 def wave(names: list[str], backend: str, args: argparse.Namespace) -> Iterator[tuple[str, Result]]:
@@ -116,24 +84,34 @@ def wave(names: list[str], backend: str, args: argparse.Namespace) -> Iterator[t
             yield name, result
 
 
-def compare(results: dict[str, dict[str, Result]], peer: str) -> None:
-    pairs = [
-        (runs["frazil"], runs[peer]) for runs in results.values() if {"frazil", peer} <= set(runs)
-    ]
-    for key, what in (("ms", "steady step"), ("first_s", "first step")) if pairs else ():
-        ratios = [theirs[key] / ours[key] for ours, theirs in pairs]
-        print(
-            f"{what} against {peer}: {statistics.geometric_mean(ratios):.2f}x in geometric mean "
-            f"over {len(ratios)} models, {min(ratios):.2f}x at worst"
-        )
+def compare(results: dict[str, dict[str, Result]], ours: str, title: str) -> None:
+    """The steady step is held against the fastest peer, and the rest against Inductor."""
+    for key, peers in (("ms", PEERS), ("first_s", ["inductor"]), ("gib", ["inductor"])):
+        ratios = {
+            name: min(runs[peer][key] for peer in peers if peer in runs) / runs[ours][key]
+            for name, runs in results.items()
+            if ours in runs and runs.keys() & peers
+        }
+        if ratios:
+            worst = min(ratios, key=ratios.__getitem__)
+            print(
+                f"{ours}, {len(ratios)} {title}, {FIGURES[key]}: the peer's is",
+                f"{statistics.geometric_mean(ratios.values()):.2f}x ours in geometric mean,",
+                f"and {ratios[worst]:.2f}x at worst ({worst})",
+            )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Times torch.compile's back ends on a GPU.")
     add = parser.add_argument
     add("models", nargs="*", help=f"{', '.join(TASKS)}; by default all")
-    add("--backends", nargs="+", default=["frazil", "inductor"], help="eager means no compiler")
-    add("--together", type=int, default=len(TASKS), help="how many take their first step at once")
+    add(
+        "--backends",
+        nargs="+",
+        choices=OURS | PEERS,
+        default=[*OURS, "inductor", "reduce-overhead"],
+    )
+    add("--together", type=int, default=7, help="how many take their first step at once")
     add("--seconds", type=float, default=1.0, help="for how long each is timed")
     add("--profile", action="store_true", help="also time each of our kernels, for the JSON file")
     add("--cache", type=Path, help="keep the caches here; first steps may then find them warm")
@@ -155,15 +133,16 @@ def main() -> int:
                 for name, result in wave(names[first : first + args.together], backend, args):
                     results[name][backend] = result
                     print(
-                        f"{name:16}{backend:9}{result['ms']:8.2f} ms,",
+                        f"{name:16}{backend:16}{result['ms']:8.2f} ms,",
                         f"first {result['first_s']:5.1f} s, {result['gib']:6.2f} GiB,",
                         f"loss {result['losses'][0]:.3f} to {result['losses'][-1]:.3f}",
                         flush=True,
                     )
                     if args.json:
                         args.json.write_text(json.dumps(results))
-    for peer in set(args.backends) - {"frazil"}:
-        compare(results, peer)
+    for ours in OURS:
+        compare(results, ours, "models")
+        compare({name: results[name] for name in names if name in HELD_OUT}, ours, "held out")
     return int(any(len(runs) < len(args.backends) for runs in results.values()))
 
 

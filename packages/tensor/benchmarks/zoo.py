@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
+from unet import UNet
 
 Batch = dict[str, torch.Tensor]
 
@@ -54,6 +55,19 @@ def _images(library: str, name: str, rows: int) -> Task:
     return Task(_Loss(model, lambda model, x, labels: entropy(model(x), labels)), batch)
 
 
+def _denoising(rows: int, side: int) -> Task:
+    x, noise = torch.randn(2, rows, 3, side, side).unbind()
+    batch = {"x": x.clone(), "noise": noise.clone(), "times": torch.rand(rows)}
+    error = torch.nn.functional.mse_loss
+    return Task(_Loss(UNet(), lambda model, x, times, noise: error(model(x, times), noise)), batch)
+
+
+def _sizes(layers: int, heads: int, width: int, inner: int) -> dict[str, int]:
+    sizes = {"num_hidden_layers": layers, "num_attention_heads": heads}
+    return sizes | {"hidden_size": width, "intermediate_size": inner}
+
+
+_SHARED = {"num_key_value_heads": 4, "tie_word_embeddings": True}
 _LLAMA_1B = {
     "vocab_size": 128_256,
     "hidden_size": 2048,
@@ -61,6 +75,21 @@ _LLAMA_1B = {
     "num_hidden_layers": 16,
     "num_key_value_heads": 8,
     "tie_word_embeddings": True,
+}
+
+# No tuning looks at these, so they show what somebody else's model may expect.
+HELD_OUT: dict[str, Callable[[], Task]] = {
+    "pythia-160m": lambda: _transformer(
+        "GPTNeoX", "ForCausalLM", _text(8, 1024), **_sizes(12, 12, 768, 3072)
+    ),
+    "qwen3": lambda: _transformer(
+        "Qwen3", "ForCausalLM", _text(4, 1024), **_sizes(12, 16, 1024, 3072), **_SHARED
+    ),
+    "distilbert": lambda: _transformer("DistilBert", "ForMaskedLM", _text(32, 384, padded=True)),
+    "beit-b": partial(_images, "timm", "beit_base_patch16_224", 64),
+    "mixer-b": partial(_images, "timm", "mixer_b16_224", 64),
+    "regnet-y": partial(_images, "torchvision", "regnet_y_3_2gf", 64),
+    "vgg16-bn": partial(_images, "torchvision", "vgg16_bn", 64),
 }
 
 TASKS: dict[str, Callable[[], Task]] = {
@@ -82,4 +111,14 @@ TASKS: dict[str, Callable[[], Task]] = {
     "efficientnet-b0": partial(_images, "timm", "efficientnet_b0", 128),
     "resnet50": partial(_images, "torchvision", "resnet50", 128),
     "mobilenet-v3": partial(_images, "torchvision", "mobilenet_v3_large", 128),
+    "unet": partial(_denoising, 64, 64),
+    "mistral": lambda: _transformer(
+        "Mistral",
+        "ForCausalLM",
+        _text(2, 4096),
+        sliding_window=1024,
+        **_sizes(8, 16, 1024, 4096),
+        **_SHARED,
+    ),
+    **HELD_OUT,
 }
