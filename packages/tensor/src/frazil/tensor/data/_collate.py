@@ -31,17 +31,26 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """
     if not len(batch):
         raise ValueError("default_collate: got no samples")
-    structure = tree_flatten(batch[0])[1]
+    first, types = batch[0], set(map(type, batch))
+    # The usual samples are taken a column at a time, which spares a walk of each.
+    if types == {dict} and all(sample.keys() == first.keys() for sample in batch):
+        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+    if types == {tuple} and len(set(map(len, batch))) == 1:
+        return tuple(map(default_collate, zip(*batch, strict=True)))
+    if types <= {np.ndarray, Tensor, int, float}:
+        return _stacked(batch)
+    structure = tree_flatten(first)[1]
     rows = [flatten_up_to("default_collate", structure, sample) for sample in batch]
     return tree_unflatten(structure, [_stacked(column) for column in zip(*rows, strict=True)])
 
 
 def _stacked(leaves: Sequence[Any]) -> Any:
-    if all(isinstance(leaf, str | bytes) for leaf in leaves):
+    examples = {type(leaf): leaf for leaf in leaves}.values()
+    if all(isinstance(leaf, str | bytes) for leaf in examples):
         return list(leaves)
-    if all(isinstance(leaf, Mapping) for leaf in leaves):
+    if all(isinstance(leaf, Mapping) for leaf in examples):
         return default_collate([dict(leaf) for leaf in leaves])
-    for leaf in leaves:
+    for leaf in examples:
         if not isinstance(leaf, int | float | complex | np.generic) and not hasattr(
             leaf, "__dlpack__"
         ):
@@ -55,8 +64,8 @@ def _stacked(leaves: Sequence[Any]) -> Any:
             f"default_collate: the samples of a batch have the shapes {shapes[0]} and {shapes[1]}; "
             "resize them, or pad them in a collate_fn"
         )
-    if all(type(leaf) in (bool, int, float, complex) for leaf in leaves):
+    if all(type(leaf) in (bool, int, float, complex) for leaf in examples):
         return asarray(list(leaves))
-    if all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in leaves):
+    if all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in examples):
         return asarray(host_array(leaves))
     return stack([leaf if isinstance(leaf, Tensor) else asarray(leaf) for leaf in leaves])
