@@ -25,6 +25,7 @@ def bench(site, *flags, **scripts):
         (site / "frazil" / name / "_benchmarks").mkdir(parents=True)
         (site / "frazil" / name / "__init__.py").touch()
         (site / "frazil" / name / "_benchmarks/bench.py").write_text(script)
+        (site / "frazil" / name / "_benchmarks/kernels.py").write_text(f"print('wide'){script}")
     command = [sys.executable, "-ES", "-m", "frazil.toolkit", "bench", *flags]
     return subprocess.run(command, cwd=site, capture_output=True, text=True)
 
@@ -39,12 +40,20 @@ def test_one_failure_loses_no_other_figures(tmp_path):
     assert figures == {"tensor": {"flags": ["--quick"], "platforms": "cpu"}}
 
 
+def test_a_wide_table_is_run_by_its_name(tmp_path):
+    result = bench(tmp_path, "tensor.operations", "--json", "out.json", tensor=REPORTS)
+    assert result.stdout == "== frazil.tensor.operations\nwide\na table\n"
+    assert list(json.loads((tmp_path / "out.json").read_text())) == ["tensor.operations"]
+
+
 @pytest.mark.parametrize(
     ("flags", "scripts", "message"),
     [
         ([], {}, "nothing to time"),
         (["fft"], {"tensor": REPORTS}, "frazil.fft is not installed"),
-        (["fftw"], {"fft": REPORTS}, "no package 'fftw'; choose from chacha, fft, tensor"),
+        (["fftw"], {"fft": REPORTS}, "no benchmark 'fftw'; choose from chacha, fft, tensor"),
+        (["tensor.files"], {"fft": REPORTS}, "frazil.tensor is not installed"),
+        (["tensor.files", "--quick"], {"tensor": REPORTS}, "no quick form"),
         (["--json", "a/b.json"], {"fft": REPORTS}, "the folder a does not exist"),
         (["--json", "a" * 300], {"fft": REPORTS}, "frazil bench: [Errno 36] File name too long"),
     ],

@@ -12,28 +12,37 @@ from typing import Any
 from ._children import PACKAGES, child_environment, installed_packages
 from ._errors import CommandError, check_writable
 
+# Wider tables, which take minutes and need their peers.
+TABLES = {"tensor.models": "backend", "tensor.operations": "kernels", "tensor.files": "files"}
+
 
 def _script(name: str) -> Path:
-    spec = find_spec(f"frazil.{name}")
+    spec = find_spec(f"frazil.{_package(name)}")
     assert spec is not None
     assert spec.origin is not None
-    return Path(spec.origin).with_name("_benchmarks") / "bench.py"
+    return Path(spec.origin).with_name("_benchmarks") / f"{TABLES.get(name, 'bench')}.py"
 
 
-def _choose(names: list[str]) -> list[str]:
+def _package(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _choose(names: list[str], quick: bool) -> list[str]:
     installed = installed_packages()
     for name in names:
-        if name not in PACKAGES:
-            raise CommandError(f"there is no package {name!r}; choose from {', '.join(PACKAGES)}")
-        if name not in installed:
-            raise CommandError(f"frazil.{name} is not installed; install frazil-{name} first")
+        if name not in (known := [*PACKAGES, *TABLES]):
+            raise CommandError(f"there is no benchmark {name!r}; choose from {', '.join(known)}")
+        if (package := _package(name)) not in installed:
+            raise CommandError(f"frazil.{package} is not installed; install frazil-{package} first")
+        if quick and name in TABLES:
+            raise CommandError(f"{name} has no quick form; leave out --quick")
     if not installed:
         raise CommandError("there is nothing to time; install frazil-chacha, -fft or -tensor first")
     return list(dict.fromkeys(names)) or installed
 
 
 def run(names: list[str], *, device: str, quick: bool, output: Path | None) -> None:
-    names = _choose(names)
+    names = _choose(names, quick)
     if output:
         check_writable(output)
     environment = child_environment()

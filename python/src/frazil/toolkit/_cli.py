@@ -43,7 +43,11 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--require-gpu", action="store_true", help="fail if no GPU can be used")
 
     bench = commands.add_parser("bench", help="time the installed packages against their peers")
-    bench.add_argument("packages", nargs="*", help="chacha, fft or tensor (default: all installed)")
+    bench.add_argument(
+        "packages",
+        nargs="*",
+        help=f"chacha, fft or tensor (default: all installed), or {', '.join(_bench.TABLES)}",
+    )
     bench.add_argument(
         "--device",
         choices=["auto", "cpu"],
