@@ -38,7 +38,9 @@ def test_many_rows(key, keys, count):
     assert np.array_equal(*on_both(lambda k: function(jax.random.split(k, keys)), key))
 
 
-@pytest.mark.parametrize(("keys", "count"), [(1, 1), (1, 300_001), (70_001, 3)])
+@pytest.mark.parametrize(
+    ("keys", "count"), [(1, 1), (1, 300_001), (1, 2**22), (70, 9999), (70_001, 3)]
+)
 def test_children_equal_the_cpus(key, keys, count):
     def children(key):
         parents = jax.random.split(key, keys)

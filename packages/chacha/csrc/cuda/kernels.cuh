@@ -117,13 +117,13 @@ __device__ __forceinline__ void mapped_block(const Plan& plan, u64 row, u64 inde
 
 // Long rows of a direct plan: thread block (x, y) makes `steps` × kThreads whole blocks of row y.
 // The launcher sees to it that the counter does not carry out of word 12 on the way, and that
-// the plan has no shard axes.
+// the plan has no shard axes. With kChildren the plan is a `split`, which keeps half of each block.
 //
 // The integer pipe is the limit: it does the xors and most rotations, of 640 in a ChaCha20 block.
 // So the loop holds nothing else for it: no bounds, no addresses, no counter but word 12.
 //
 // A row is written from its end, so that the next kernel finds its start still in the L2 cache.
-template <int kRounds, Map M>
+template <int kRounds, Map M, bool kChildren>
 __global__ void __launch_bounds__(kThreads)
     long_rows(const CHACHA_GRID_CONSTANT Plan plan, int steps) {
   const Stage stage;
@@ -135,16 +135,21 @@ __global__ void __launch_bounds__(kThreads)
   plan.key_state(row * plan.key_items.step, (start >> plan.shift) + column - threadIdx.x, state);
   state[12] += threadIdx.x;
   const u32 lane = threadIdx.x % kTeam;
+  constexpr int kQuarters = kChildren ? 2 : 4;
   uint4* out = reinterpret_cast<uint4*>(static_cast<u8*>(plan.out) + row * plan.count * plan.size) +
-               4 * (column - lane) + lane;
+               (kChildren ? 2 * column : 4 * (column - lane) + lane);
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step, state[12] += kThreads, out += 4 * kThreads) {
+  for (int step = 0; step < steps; ++step, state[12] += kThreads, out += kQuarters * kThreads) {
     u32 x[kBlockWords];
     unrolled_block<M == Map::none>(state, kRounds, x);
     Maps<OneLane>::apply<M>(x);
-    stage.put(x);
-    CHACHA_UNROLL
-    for (int i = 0; i < 4; ++i) out[kTeam * i] = stage.get(i);
+    if constexpr (kChildren) {
+      out[0] = make_uint4(x[0], x[1], x[2], x[3]), out[1] = make_uint4(x[4], x[5], x[6], x[7]);
+    } else {
+      stage.put(x);
+      CHACHA_UNROLL
+      for (int i = 0; i < 4; ++i) out[kTeam * i] = stage.get(i);
+    }
   }
 }
 

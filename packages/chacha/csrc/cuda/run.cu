@@ -39,9 +39,10 @@ bool cannot_carry(const Plan& plan, u64 span) {
   return plan.first % elements == 0 && plan.granule % elements == 0;
 }
 
-template <Map M>
-void launch_direct(const Plan& plan, Stream stream) {
-  const u64 row_bytes = plan.count * plan.size, whole = row_bytes / kBlockBytes;
+// Launches an aligned plan if its rows are long enough for long_rows, and says whether they are.
+template <Map M, bool kChildren = false>
+bool launch_if_long(const Plan& plan, Stream stream) {
+  const u64 whole = plan.count >> plan.shift;
   // More steps spread a thread's set-up further, and fewer leave less of the GPU idle at the end.
   const int most = plan.rounds == 8 ? 4 : 8;
   int steps = 1;
@@ -51,14 +52,22 @@ void launch_direct(const Plan& plan, Stream stream) {
   const u64 span = steps * kThreads;
   const bool is_long =
       plan.slots() >= kLargeJob && whole >= 16 * span && plan.rows <= 65535 && plan.shard.axes == 0;
-  if (is_long && (plan.rows == 1 || row_bytes % 16 == 0) && cannot_carry(plan, span)) {
-    const auto kernel = plan.rounds == 20   ? long_rows<20, M>
-                        : plan.rounds == 12 ? long_rows<12, M>
-                                            : long_rows<8, M>;
-    const dim3 grid(static_cast<unsigned>(whole / span), static_cast<unsigned>(plan.rows));
-    kernel<<<grid, kThreads, 0, stream>>>(plan, steps);
-    launch_elements(plan, grid.x * span, stream, nullptr);
-  } else if (row_bytes % kBlockBytes == 0) {
+  if (!is_long || (plan.rows > 1 && plan.count * plan.size % 16) || !cannot_carry(plan, span)) {
+    return false;
+  }
+  const auto kernel = plan.rounds == 20   ? long_rows<20, M, kChildren>
+                      : plan.rounds == 12 ? long_rows<12, M, kChildren>
+                                          : long_rows<8, M, kChildren>;
+  const dim3 grid(static_cast<unsigned>(whole / span), static_cast<unsigned>(plan.rows));
+  kernel<<<grid, kThreads, 0, stream>>>(plan, steps);
+  launch_elements(plan, grid.x * span, stream, nullptr);
+  return true;
+}
+
+template <Map M>
+void launch_direct(const Plan& plan, Stream stream) {
+  if (launch_if_long<M>(plan, stream)) return;
+  if (plan.count * plan.size % kBlockBytes == 0) {
     whole_blocks<M><<<grid_for(plan), kThreads, 0, stream>>>(plan);
   } else {
     launch_elements(plan, 0, stream, nullptr);
@@ -86,6 +95,8 @@ PackedKernel packed_kernel(const Plan& plan) {
 }
 
 void launch_sampler(const Plan& plan, Stream stream, int* invalid) {
+  const bool children = plan.kind == Kind::split && plan.aligned;
+  if (children && launch_if_long<Map::none, true>(plan, stream)) return;
   const PackedKernel kernel = packed_kernel(plan);
   Plan whole = plan;
   whole.blocks_per_row = plan.count >> plan.shift;
