@@ -63,6 +63,16 @@ def _fill_cupy(operation: str, array: Any, fill: Fill) -> None:
             array[...] = dense
 
 
+@cache
+def _torch_streams() -> Callable[[int], int]:
+    """Readies the GPU, and gives the function from a device's number to torch's current stream."""
+    torch = sys.modules["torch"]
+    require_gpu("rocm" if torch.version.hip else "cuda")
+    # The public way builds an object, which takes longer than a launch. Triton reads this one too.
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw or (lambda device: torch.cuda.current_stream(device).cuda_stream)
+
+
 def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
     torch = sys.modules["torch"]
     if not (array.is_cpu or array.is_cuda) or array.layout != torch.strided:
@@ -89,12 +99,13 @@ def _fill_torch(operation: str, array: Any, fill: Fill) -> None:
             f"{operation}: a {type(array).__name__} has no memory of its own; fill its local tensor"
         )
     if array.is_cuda:
-        require_gpu("rocm" if torch.version.hip else "cuda")
         device = array.get_device()
-        # Unlike CUDA, torch goes back to the previous device without making a context on it.
-        with torch.cuda.device(device):
-            stream = torch.cuda.current_stream(device).cuda_stream
-            fill(DeviceMemory(dense.data_ptr(), dense.nbytes, device, stream))
+        memory = DeviceMemory(dense.data_ptr(), dense.nbytes, device, _torch_streams()(device))
+        if device == torch.cuda.current_device():
+            fill(memory)
+        else:  # Unlike CUDA, torch goes back to the previous device without making a context on it.
+            with torch.cuda.device(device):
+                fill(memory)
     else:
         fill(torch.utils.dlpack.to_dlpack(dense.detach()))
     if dense is not array:
