@@ -36,7 +36,8 @@ TUNED += [(n, n) for n in (1024, 4096, 6000, 8192, 16384)]
 # The kernels' tiles were chosen without timing these.
 UNSEEN = [(n,) * 3 for n in (96, 288, 420, 675, 896)]
 UNSEEN += [(1200, 360, 560), (1500, 1500), (5120, 5120), (10000, 10000), (3072, 14000)]
-EVERY_OPERATION = [(64,) * 3, (128,) * 3, (512,) * 3, (1024, 1024), (420,) * 3]
+SMALL = [(64,) * 3, (128,) * 3, (1024, 1024)]
+EVERY_OPERATION = [*SMALL, (512,) * 3, (420,) * 3]
 WITH_JAXDECOMP = [(512,) * 3, (1024,) * 3]
 BOUNDED = [(64,) * 3, (256,) * 3, (512,) * 3, (4096, 4096), (420,) * 3]
 
@@ -57,7 +58,7 @@ def compile_case(case: Case) -> tuple[Any, dict[str, Any]]:
 
 
 def milliseconds(programs: dict[str, Any], args: tuple[jax.Array, ...]) -> dict[str, float]:
-    """Medians of five runs of queued calls, so that the wait at the end hardly counts."""
+    """Medians of several runs of queued calls, so that the wait at the end hardly counts."""
 
     def run(program: Any, calls: int) -> float:
         start = time.perf_counter()
@@ -70,8 +71,13 @@ def milliseconds(programs: dict[str, Any], args: tuple[jax.Array, ...]) -> dict[
         result.block_until_ready()
         return (time.perf_counter() - start) / calls * 1e3
 
-    calls = {name: int(np.clip(25 / run(p, 2), 5, 500)) for name, p in programs.items()}
-    turns = [{name: run(p, calls[name]) for name, p in programs.items()} for _ in range(5)]
+    rough = {name: run(p, 2) for name, p in programs.items()}
+    if rough["frazil"] < 0.5:  # Mostly the wait.
+        rough = {name: run(p, 20) for name, p in programs.items()}
+    # Short calls are bound by the host, whose speed wanders, so they get many short turns.
+    count, span = (25, 8) if rough["frazil"] < 0.1 else (5, 25)
+    calls = {name: max(5, int(span / ms)) for name, ms in rough.items()}
+    turns = [{name: run(p, calls[name]) for name, p in programs.items()} for _ in range(count)]
     return {name: statistics.median(turn[name] for turn in turns) for name in programs}
 
 
@@ -147,15 +153,19 @@ def periodic(shape: Shape, dtype: Any = np.float32, everything: bool = False) ->
         yield case("ifft", fft.ifftn, lambda: (field() * (1 + 2j),))
 
 
-def many_solves(shape: Shape) -> Case:
-    """Twenty steps in one program, so that Python's share of a call does not count."""
+def many_solves(case: Case) -> Case:
+    """Twenty steps in one program, so that the cost of a call from Python does not count."""
 
-    def steps(solve: Any, x: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, 20, lambda _, x: x + 1e-5 * solve(x), x, unroll=True)
+    def steps(solve: Any, x: jax.Array, *rest: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, 20, lambda _, x: x + 1e-5 * solve(x, *rest), x, unroll=True)
 
-    solves = solvers(Grid(shape), np.float32)
-    peers: Peers = {name: partial(steps, solves[name]) for name in ("frazil", "jnp.fft")}
-    return Case(f"{title(shape)} 20 solves", peers, lambda: (noise(shape, np.float32),))
+    peers: Peers = {name: partial(steps, solve) for name, solve in case.peers.items()}
+    return Case(f"{case.name}, 20 steps", peers, case.operands)
+
+
+def least_call() -> Case:
+    """What JAX takes to call any program."""
+    return Case("x + 1 of one cell", {"frazil": lambda x: x + 1}, lambda: (jnp.zeros(1),))
 
 
 def walls(shape: Shape) -> Case:
@@ -225,8 +235,10 @@ def cases(quick: bool, sizes: list[int] | None) -> Iterator[Case]:
     else:
         for shape in TUNED + UNSEEN:
             yield from periodic(shape, everything=shape in EVERY_OPERATION)
-        yield from map(many_solves, [(64,) * 3, (128,) * 3, (1024, 1024)])
+        yield least_call()
         yield from itertools.chain(map(walls, BOUNDED), map(free_space, BOUNDED))
+        yield from (many_solves(next(periodic(shape))) for shape in SMALL)
+        yield from (many_solves(solve(SMALL[0])) for solve in (walls, free_space))
         yield from periodic((512,) * 3, np.float64)
         yield from (one_rank(2048, *how) for how in [(True, False), (True, True), (False, False)])
 
