@@ -1,5 +1,6 @@
 // Stands in for codegen/device/gpu.cuh, so that a host compiler can build the CUDA kernels.
-// A block's threads are coroutines, which change over at barriers. Blocks run in order.
+// A block's threads are coroutines, which change over at barriers. Blocks run one at a time
+// and the last first, since a GPU promises no order.
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 
 #define __device__
 #define __global__
+#define __shared__ static
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
@@ -15,10 +17,11 @@ static struct {
   unsigned x;
 } threadIdx, blockIdx;
 static ucontext_t scheduler, contexts[1024];
-static bool has_returned[1024], failed;
+static bool has_returned[1024], failed, backwards;
 static char* shared_memory;
 static void (*body)();
 
+static unsigned thread_index() { return threadIdx.x; }
 static void __syncthreads() { swapcontext(&contexts[threadIdx.x], &scheduler); }
 
 template <int, bool, class C>
@@ -43,6 +46,10 @@ template <class T>
 T reciprocal(T x) {
   return 1 / x;
 }
+static unsigned take_ticket(unsigned* counter) {
+  backwards = !backwards;
+  return (*counter)++;
+}
 static void signal(unsigned* counter) { ++*counter; }
 // Nothing that comes later may be waited for.
 static void wait_for(const unsigned* counter, unsigned count) { failed |= *counter != count; }
@@ -53,14 +60,15 @@ static void run_thread() {
 }
 
 // False after a misaligned access, a barrier that some threads miss, a wait that would not end, or
-// a write beyond the shared memory. Blocks take turns in running their threads backwards, so that a
-// missing barrier gives wrong values.
+// a write beyond the shared memory. Every other block or ticket runs its threads backwards, so that
+// a missing barrier gives wrong values.
 static bool launch(void (*kernel)(), unsigned blocks, unsigned threads, unsigned shared_bytes) {
   constexpr size_t kStack = 64 << 10, kGuard = 4096;
   static char* stacks = static_cast<char*>(malloc(1024 * kStack));
   shared_memory = static_cast<char*>(malloc(shared_bytes + kGuard));
   body = kernel, failed = false;
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+  for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
+    backwards = blockIdx.x % 2 == 0;
     memset(shared_memory, 0xff, shared_bytes + kGuard);
     for (unsigned thread = 0; thread < threads; ++thread) {
       getcontext(&contexts[thread]);
@@ -70,8 +78,9 @@ static bool launch(void (*kernel)(), unsigned blocks, unsigned threads, unsigned
       has_returned[thread] = false;
     }
     for (unsigned returned = 0; returned == 0;) {
+      const bool reversed = backwards;
       for (unsigned turn = 0; turn < threads; ++turn) {
-        threadIdx.x = blockIdx.x % 2 ? turn : threads - 1 - turn;
+        threadIdx.x = reversed ? threads - 1 - turn : turn;
         swapcontext(&scheduler, &contexts[threadIdx.x]);
         returned += has_returned[threadIdx.x];
       }

@@ -56,7 +56,7 @@ class Emulator:
                 Arguments given;
                 extern "C" bool run_{index}(const Arguments* args) {{
                   given = *args;
-                  if ({launch.lag}) memset(given.finished, 0, given.planes * sizeof(unsigned));
+                  memset(given.finished, 0, {launch.counters} * sizeof(unsigned));
                   return launch([] {{ kernel_{index}(given); }}, {launch.blocks}, {launch.threads},
                                 {launch.shared_bytes});
                 }} }}"""

@@ -84,9 +84,9 @@ class Planner {
     for (; columns.lines * cell_ >= kLineBytes / 2; columns.lines /= 2) {
       rows.lines = rows_for(rows, round_up(columns.lines * columns.threads, 32));
       if (columns.lines > columns.width || rows.lines > rows.width) continue;
-      launch.blocks =
-          (launch.planes + launch.lag) * (rows.tiles_in_plane() + columns.tiles_in_plane());
-      if (const Launch sized = finish(launch); sized.resident > 1) return sized;
+      Launch sized = finish(launch);
+      sized.blocks = sized.resident * gpu_.processors;
+      if (sized.resident > 1) return sized;
     }
     return std::nullopt;
   }
@@ -191,7 +191,7 @@ std::optional<Program> plan(const Transform& transform, const Gpu& gpu) {
     if (step->pairs_with_next && !launch) launch = planner.trailing_planes(step[0], step[1]);
     if (!launch) launch = planner.alone(*step);
     if (!launch) return std::nullopt;
-    if (launch->lag > 0) counters = launch->planes;
+    counters = std::max(counters, launch->counters());
     step += launch->sweeps.size();
     program.launches.push_back(*launch);
   }

@@ -38,6 +38,9 @@ struct Launch {
   int64_t lag = 0;  // Of the second sweep, in planes. With 0, one block takes a whole plane.
   int64_t blocks = 0, threads = 0, shared_bytes = 0;
   int64_t resident = 1;  // The blocks that a processor should hold, which limits their registers.
+
+  // The zeros that it needs at `Arguments::finished`.
+  int64_t counters() const { return lag > 0 ? planes + 1 : 0; }
 };
 
 struct Operands {
@@ -49,12 +52,11 @@ struct Operands {
 struct Program {
   Precision precision;
   std::vector<Launch> launches;
-  // The scratch buffer holds a spectrum, spilt modes, and counters of finished tiles.
+  // The scratch buffer holds a spectrum, spilt modes, and the launches' counters.
   int64_t spill_offset = 0, counter_offset = 0, scratch_bytes = 0;
   // After so many launches the input is spent and the output untouched, or 0 if that is never so.
   size_t head = 0;
 
-  // A launch with a lag needs `planes` zeros at `finished`.
   Arguments arguments(const Launch& launch, const Operands& operands) const;
 };
 

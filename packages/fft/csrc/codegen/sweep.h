@@ -136,7 +136,8 @@ struct Arguments {
   void* out[2];
   const void* factors;
   void* spill;
-  unsigned* finished;  // For each plane, the tiles that the first sweep has written.
+  // For each plane, the tiles that the first sweep has written; and then the tickets taken.
+  unsigned* finished;
   double scale, edge;
   unsigned planes, lag;
 };

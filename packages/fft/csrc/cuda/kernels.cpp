@@ -147,37 +147,45 @@ std::shared_ptr<const Kernels> Kernels::of(const std::vector<int64_t>& words) {
   return cache.get(words, words, device);
 }
 
-void Kernels::launch(size_t index, const codegen::Operands& operands, cudaStream_t stream) const {
+cudaError_t Kernels::launch(size_t index, const codegen::Operands& operands,
+                            cudaStream_t stream) const {
   const codegen::Launch& launch = program_.launches[index];
   codegen::Arguments arguments = program_.arguments(launch, operands);
-  if (launch.lag > 0) {
-    check(cudaMemsetAsync(arguments.finished, 0, launch.planes * sizeof(unsigned), stream),
-          "clearing an FFT kernel's counters");
+  if (const size_t bytes = launch.counters() * sizeof(unsigned); bytes > 0) {
+    const cudaError_t status = cudaMemsetAsync(arguments.finished, 0, bytes, stream);
+    if (status != cudaSuccess) return status;
   }
   void* argument = &arguments;
-  check(cudaLaunchKernel(loaded_[index].kernel, dim3(launch.blocks), dim3(launch.threads),
-                         &argument, launch.shared_bytes, stream),
-        "launching an FFT kernel");
+  return cudaLaunchKernel(loaded_[index].kernel, dim3(launch.blocks), dim3(launch.threads),
+                          &argument, launch.shared_bytes, stream);
 }
 
-void Kernels::mark_end(cudaStream_t stream) const {
+cudaEvent_t Kernels::end_on(cudaStream_t stream) const {
   const std::lock_guard lock(mutex_);
   if (ends_.count(stream) == 0) {
     cudaEvent_t event;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
     ends_.emplace(stream, event);
   }
-  check(cudaEventRecord(ends_[stream].get(), stream), "recording an event");
+  return ends_[stream].get();
 }
 
 void Kernels::run(const std::shared_ptr<const Kernels>& kernels, const codegen::Operands& operands,
                   size_t first, size_t end, cudaStream_t stream) {
-  cudaStreamCaptureStatus status;
+  cudaStreamCaptureStatus capture;
   cudaGraph_t graph;
-  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph), "asking about a capture");
-  if (status == cudaStreamCaptureStatusActive) keep_alive(kernels, graph);
-  for (size_t index = first; index < end; ++index) kernels->launch(index, operands, stream);
-  if (status == cudaStreamCaptureStatusNone) kernels->mark_end(stream);
+  check(cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph), "asking about a capture");
+  if (capture == cudaStreamCaptureStatusActive) keep_alive(kernels, graph);
+  const cudaEvent_t event =
+      capture == cudaStreamCaptureStatusNone ? kernels->end_on(stream) : nullptr;
+  // Nothing throws from the first launch to the event: those before a failed one still run.
+  cudaError_t launched = cudaSuccess;
+  for (size_t index = first; index < end && launched == cudaSuccess; ++index) {
+    launched = kernels->launch(index, operands, stream);
+  }
+  const cudaError_t recorded = event ? cudaEventRecord(event, stream) : cudaSuccess;
+  check(launched, "launching an FFT kernel");
+  check(recorded, "recording an event");
 }
 
 }  // namespace frazil::fft::cuda

@@ -46,8 +46,8 @@ class Kernels {
     cudaKernel_t kernel;
   };
   static Loaded load(const codegen::Launch& launch, Precision precision, int device);
-  void launch(size_t index, const codegen::Operands& operands, cudaStream_t stream) const;
-  void mark_end(cudaStream_t stream) const;
+  cudaError_t launch(size_t index, const codegen::Operands& operands, cudaStream_t stream) const;
+  cudaEvent_t end_on(cudaStream_t stream) const;
 
   codegen::Transform transform_;
   codegen::Program program_;

@@ -15,6 +15,14 @@ extern __shared__ __align__(16) char shared_memory[];
 #define FRAZIL_WIDE ".L2::128B"
 #endif
 
+// threadIdx.x, read anew. A loop over tiles would otherwise keep in registers all that follows
+// from it.
+__forceinline__ unsigned thread_index() {
+  unsigned index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
 // As assembly, a thread's loads all stay where they are written: ahead of its arithmetic.
 #define FRAZIL_LOAD(how)                                                                          \
   if constexpr (sizeof(T) == 4) {                                                                 \
@@ -60,6 +68,8 @@ __forceinline__ void store(Complex<T>* cell, Complex<T> v) {
     asm volatile("st.global.cs.v2.f64 [%0], {%1, %2};" ::"l"(cell), "d"(v.re), "d"(v.im));
   }
 }
+
+__forceinline__ unsigned take_ticket(unsigned* counter) { return atomicAdd(counter, 1); }
 
 // Counts one more, after all that this block wrote before its last barrier.
 __forceinline__ void signal(unsigned* counter) {

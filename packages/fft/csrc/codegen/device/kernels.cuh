@@ -27,22 +27,33 @@ __forceinline__ void whole_planes(const Arguments& args) {
   tile_of_plane<Second>(args, 1, blockIdx.x, 0);
 }
 
-// The second sweep follows `lag` planes behind the first, and finds its input still in L2. A block
-// waits only for blocks of lower index, which the GPU starts first; CUB's scan relies on the same.
+// The second sweep follows `lag` planes behind the first, and finds its input still in L2.
+//
+// Blocks take tiles by tickets until none is left, and a tile waits only for those of lower
+// tickets. So the lowest unfinished ticket is always with a block that is running and need not
+// wait, in whatever order the GPU starts blocks and however few it holds at once.
 template <class First, class Second>
 __forceinline__ void trailing_planes(const Arguments& args) {
   constexpr unsigned kFirst = First::sweep().tiles_in_plane();
   constexpr unsigned kBoth = kFirst + Second::sweep().tiles_in_plane();
-  const unsigned plane = blockIdx.x / kBoth, tile = blockIdx.x % kBoth;
-  if (tile < kFirst) {
-    if (plane >= args.planes) return;
-    tile_of_plane<First>(args, 0, plane, tile);
+  unsigned* const taken = args.finished + args.planes;
+  __shared__ unsigned tickets[2];  // The next is written while slower threads may read this one.
+  if (threadIdx.x == 0) tickets[0] = take_ticket(taken);
+  __syncthreads();
+  for (unsigned turn = 0;; turn ^= 1) {
+    const unsigned plane = tickets[turn] / kBoth, tile = tickets[turn] % kBoth;
+    if (plane >= args.planes + args.lag) return;
+    const bool leads = tile < kFirst && plane < args.planes;
+    if (leads) {
+      tile_of_plane<First>(args, 0, plane, tile);
+    } else if (tile >= kFirst && plane >= args.lag) {
+      if (threadIdx.x == 0) wait_for(args.finished + plane - args.lag, kFirst);
+      __syncthreads();
+      tile_of_plane<Second>(args, 1, plane - args.lag, tile - kFirst);
+    }
+    if (threadIdx.x == 0) tickets[turn ^ 1] = take_ticket(taken);
     __syncthreads();
-    if (threadIdx.x == 0) signal(args.finished + plane);
-  } else if (plane >= args.lag) {
-    if (threadIdx.x == 0) wait_for(args.finished + plane - args.lag, kFirst);
-    __syncthreads();
-    tile_of_plane<Second>(args, 1, plane - args.lag, tile - kFirst);
+    if (leads && threadIdx.x == 0) signal(args.finished + plane);
   }
 }
 

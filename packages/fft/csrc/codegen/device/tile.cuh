@@ -22,10 +22,10 @@ class Tile {
   // The tile has the lines from `first` that come before `end`.
   __forceinline__ Tile(unsigned first, unsigned end) {
     constexpr Sweep s = kSweep;
-    const unsigned local = s.line_of(threadIdx.x);
-    rank = s.rank_of(threadIdx.x);
+    const unsigned thread = thread_index(), local = s.line_of(thread);
+    rank = s.rank_of(thread);
     line = first + local;
-    active = threadIdx.x < s.lines * s.threads && line < end;
+    active = thread < s.lines * s.threads && line < end;
     slots_ = reinterpret_cast<Complex<T>*>(shared_memory) + s.place(local, 0);
   }
 
@@ -40,7 +40,8 @@ class Tile {
   __forceinline__ void share(Get get, Use use) const {
     if (!active) return;
     constexpr unsigned kTurns = (kItems + kThreads - 1) / kThreads;
-    Complex<T> v[kTurns][kWidth];
+    // Left undefined, a skipped turn would hold its registers from one tile to the next.
+    Complex<T> v[kTurns][kWidth] = {};
 #pragma unroll
     for (unsigned turn = 0; turn < kTurns; ++turn) {
       const unsigned j = rank + turn * kThreads;
@@ -61,7 +62,7 @@ class Tile {
   // themselves.
   template <bool kEarly, class Get, class Use>
   __forceinline__ void share_pairs(Get get, Use use) const {
-    Complex<T> middle[2];
+    Complex<T> middle[2] = {};
     const bool has_middle = kPoints % 2 == 0 && active && rank == kThreads - 1;
     if (has_middle) get(kPoints / 2, middle);
     share<(kPoints + 1) / 2, 2, kEarly>(get, use);

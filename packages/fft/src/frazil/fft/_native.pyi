@@ -26,6 +26,9 @@ class Launch:
     def lag(self) -> int: ...
 
     @property
+    def counters(self) -> int: ...
+
+    @property
     def blocks(self) -> int: ...
 
     @property
