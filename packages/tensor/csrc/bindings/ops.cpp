@@ -230,6 +230,9 @@ void bind_ops(nb::module_& module) {
   def(module, "gather", &gather, "x"_a, "indices"_a, "axis"_a,
       "take_along_axis. Ranks are equal, and the other axes broadcast both ways at no cost. "
       "Negative indices wrap; others out of range raise IndexError when the result is computed.");
+  def(module, "resample", &resample, "x"_a, "places"_a, "weights"_a, "axis"_a,
+      "Weighted sums of elements along an axis. `places` and `weights` have the shape "
+      "(1 or len(x), terms, results), and a place out of range reads a zero.");
   def(module, "wrap_index", &wrap_index, "indices"_a, "extent"_a,
       "The indices as int64 in [0, extent), checked like `gather`'s. To index several axes at "
       "once, merge them with `reshape` and combine their `wrap_index`.");

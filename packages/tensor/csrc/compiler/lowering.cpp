@@ -2,6 +2,7 @@
 // decomposition.
 #include "compiler/flat.h"
 
+#include "ops/normalization.h"
 #include "ops/quantized.h"
 #include "ops/sparse.h"
 
@@ -39,7 +40,8 @@ void Lowering::add(const std::shared_ptr<Node>& node) {
   if (primitive.role() == Role::Alias) {
     outputs = {value_of(node->inputs[0])};
   } else if (better || primitive.role() == Role::Composite) {
-    const Arrays results = better ? Arrays{better} : primitive.decompose(node->inputs, node->specs);
+    Arrays results = better ? Arrays{better} : normalized_in_float64(*node);
+    if (results.empty()) results = primitive.decompose(node->inputs, node->specs);
     for (const auto& inner : collect(results, [&](const Node& n) { return n.id >= since; })) {
       add(inner);
     }

@@ -13,11 +13,11 @@ set(options -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
 target_compile_options(frazil_tensor_cpu PRIVATE ${options} -ffp-contract=off)
 # Hundreds of rarely used loops: the common ones are in simd/.
 set_source_files_properties(loops.cpp PROPERTIES COMPILE_OPTIONS -O1)
-# The time goes into the library that it calls.
-set_source_files_properties(lapack.cpp PROPERTIES COMPILE_OPTIONS -Og)
-# Each loop holds one operation, so contraction stays inside elementary functions and products.
-frazil_add_simd_variants(frazil_tensor_cpu SHARE_BASELINE
-  SOURCES simd/depthwise.cpp simd/loops.cpp simd/panels.cpp simd/weights.cpp
+# The time goes into the library that it calls, or into loops too short for vectors.
+set_source_files_properties(lapack.cpp small_systems.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# Each loop or link holds one operation, so contraction stays inside elementary functions and products.
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+frazil_add_simd_variants(frazil_tensor_cpu SHARE_BASELINE SOURCES ${simd_sources}
   OPTIONS ${options} -ffp-contract=fast -Wno-psabi)
 
 if(FRAZIL_BLAS STREQUAL "wheel")

@@ -23,6 +23,7 @@ class CpuBackend final : public Backend, public PreparesKernels {
 
   bool try_run(const Fused& kernel) override;
   bool try_run(Search& kernel) override;
+  bool try_run(Resample& kernel) override;
   bool try_run(Matmul& kernel) override;
   bool try_run(QuantizedMatmul& kernel) override;
   bool try_run(Convolution& kernel) override;

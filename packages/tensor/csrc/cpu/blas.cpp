@@ -60,7 +60,10 @@ Scopes* scopes = [] {
   return new Scopes;
 }();
 
-// For integers, and for sizes that 32 bits cannot hold.
+// A call of BLAS takes as long as this many multiply-adds in a plain loop.
+constexpr double kCallCost = 100;
+
+// For integers, for tiny products, and for sizes that 32 bits cannot hold.
 template <class T>
 void gemm_loops(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b, T* c, int64_t pitch,
                 bool add) {
@@ -113,7 +116,8 @@ void gemm(int64_t m, int64_t n, int64_t k, Matrix<T> a, Matrix<T> b, T* c, int64
           bool add) {
   if (m == 0 || n == 0) return;
   if constexpr (!std::is_integral_v<T>) {
-    if (k > 0 && std::max({m, n, k, a.pitch, b.pitch, pitch}) <= std::numeric_limits<int>::max()) {
+    if (1.0 * m * n * k > kCallCost &&
+        std::max({m, n, k, a.pitch, b.pitch, pitch}) <= std::numeric_limits<int>::max()) {
       // Some releases scale the old values by zero in gemv, which would keep a stale NaN.
       if (!add && (m == 1 || n == 1)) {
         for (int64_t i = 0; i < m; ++i) std::fill_n(c + i * pitch, n, T{});

@@ -17,6 +17,14 @@ const Axes kChannelsLast = {0, 2, 3, 1};
 // weights.
 constexpr int64_t kTileElements = 1 << 15, kFewestPixels = 192;
 
+// Neighbouring elements, at any alignment.
+template <class T>
+struct __attribute__((packed)) Few {
+  T values __attribute__((vector_size(16)));
+
+  void operator+=(const Few& other) { values += other.values; }
+};
+
 // The sizes of one convolution, and where a patch lies in the padded, channels-last image.
 struct Patches {
   int64_t batch, channels, height, width, filters, rows, columns, pixels;
@@ -26,7 +34,8 @@ struct Patches {
   Axes weight_order = kChannelsLast;
   int64_t run;  // A patch is runs of this many neighbours, at these offsets.
   std::vector<int64_t> starts;
-  bool in_place;  // The image is its own patch matrix.
+  bool in_place;         // The image is its own patch matrix.
+  bool disjoint = true;  // Each element of the image is in exactly one patch.
 
   explicit Patches(const Convolution& c)
       : batch(c.x.shape[0]),
@@ -50,6 +59,10 @@ struct Patches {
         starts.push_back((r * dilation[0] * width + s * dilation[1]) * channels);
       }
     }
+    for (int i = 0; i < 2; ++i) {
+      disjoint &= dilation[i] == 1 && c.geometry.stride[i] == c.w.shape[2 + i] &&
+                  c.y.shape[2 + i] * c.w.shape[2 + i] == (i ? width : height);
+    }
     in_place = starts.size() == 1 && rows == height && columns == width;
     // With fewer pixels than filters, it is cheaper to reorder the patches than the weights.
     const bool stored_order = starts.size() > 1 && pixels < group_filters &&
@@ -69,9 +82,12 @@ struct Patches {
 
   int64_t tile() const { return std::max(kFewestPixels, kTileElements / size); }
 
-  // Calls f(position in the tile, position in the image) for `count` patches from pixel `first`.
-  template <class F>
-  void for_each(int64_t group, int64_t first, int64_t count, const F& f) const {
+  // Calls f(in the tile, in the image) on the elements of `count` patches from pixel `first`, one
+  // or a few at a time. Runs are too short to repay a call of memcpy, or a vectorised loop's
+  // checks.
+  template <class T, class F>
+  void for_each(T* tile, T* image, int64_t group, int64_t first, int64_t count, const F& f) const {
+    constexpr int kFew = 16 / sizeof(T);
     const int64_t length = run, runs = starts.size();
     const int64_t* offsets = starts.data();
     for (int64_t at = 0, pixel = first; pixel < first + count;) {
@@ -80,14 +96,16 @@ struct Patches {
                        pixel % columns * column_step + group * group_channels;
       for (; pixel < end; ++pixel, corner += column_step) {
         if (length == 1) {
-          for (int64_t i = 0; i < runs; ++i) f(at + i, corner + offsets[i]);
+          for (int64_t i = 0; i < runs; ++i) f(tile + at + i, image + corner + offsets[i]);
           at += runs;
           continue;
         }
         for (int64_t i = 0; i < runs; ++i, at += length) {
-          const int64_t start = corner + offsets[i];
-#pragma GCC ivdep
-          for (int64_t j = 0; j < length; ++j) f(at + j, start + j);
+          T *a = tile + at, *b = image + corner + offsets[i];
+          int64_t j = 0;
+          for (; j + kFew <= length; j += kFew)
+            f(reinterpret_cast<Few<T>*>(a + j), reinterpret_cast<Few<T>*>(b + j));
+          for (int k = 1; k < kFew && j < length; ++k, ++j) f(a + j, b + j);
         }
       }
     }
@@ -96,7 +114,8 @@ struct Patches {
   template <class T>
   Matrix<T> read(const T* x, int64_t group, int64_t first, int64_t count, T* tile) const {
     if (in_place) return {x + first * channels + group * group_channels, channels};
-    for_each(group, first, count, [=](int64_t to, int64_t from) { tile[to] = x[from]; });
+    for_each(tile, const_cast<T*>(x), group, first, count,
+             [](auto* to, auto* from) { *to = *from; });
     return {tile, size};
   }
 };
@@ -127,7 +146,8 @@ void forward(const Patches& p, const T* x, const T* w, T* y) {
   });
 }
 
-// Patches overlap, so a task takes whole images. `x` starts as zeros unless p.in_place.
+// Patches overlap, so a task takes whole images. `x` starts as zeros unless p.in_place or
+// p.disjoint.
 template <class T>
 void input_gradient(const Patches& p, T* x, const T* w, const T* y) {
   const int64_t image = p.in_place ? 1 : p.rows * p.columns;
@@ -144,7 +164,11 @@ void input_gradient(const Patches& p, T* x, const T* w, const T* y) {
       product<T>(count, p.size, p.group_filters, {y + first * p.filters + filter, p.filters},
                  {w + filter * p.size, p.size}, patches, p.in_place ? p.channels : p.size, false);
       if (p.in_place) continue;
-      p.for_each(group, first, count, [=](int64_t from, int64_t to) { x[to] += patches[from]; });
+      if (p.disjoint) {
+        p.for_each(patches, x, group, first, count, [](auto* from, auto* to) { *to = *from; });
+      } else {
+        p.for_each(patches, x, group, first, count, [](auto* from, auto* to) { *to += *from; });
+      }
     }
   });
 }
@@ -214,8 +238,17 @@ bool CpuBackend::try_run(Convolution& kernel) {
   View interior = x;
   interior.shape = kernel.x.shape;
   interior.offset += padding[0] * x.strides[2] + padding[1] * x.strides[3];
-  if (writes_x ? depthwise || !p.in_place : padded) fill(x, {});
-  if (padded && !writes_x) copy(kernel.x, interior);
+  if (writes_x && (depthwise || !(p.in_place || p.disjoint))) fill(x, {});
+  if (padded && !writes_x) {
+    for (int axis : {2, 3}) {
+      View border = x;
+      border.shape[axis] = padding[axis - 2];
+      fill(border, {});
+      border.offset += (x.shape[axis] - border.shape[axis]) * x.strides[axis];
+      fill(border, {});
+    }
+    copy(kernel.x, interior);
+  }
 
   if (depthwise) {
     convolve_depthwise({kernel.pass, kernel.geometry, x, w, y});

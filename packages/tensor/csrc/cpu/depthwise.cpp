@@ -40,7 +40,8 @@ void convolve_depthwise(const Convolution& kernel) {
           kernel.pass, x.dtype,
           {at(x, top * line), at(w, to_w ? part * weights : 0), at(y, row * columns * channels),
            std::min(strip, channels - first), channels, columns, g.stride[1] * channels,
-           taps.data(), int64_t(taps.size())});
+           taps.data(), int64_t(taps.size()),
+           g.stride[1] == g.dilation[1] ? kernel.w.shape[3] : 0});
     }
   });
   if (!to_w) return;

@@ -14,6 +14,8 @@ struct DepthwiseRow {
   int64_t columns, column_step;
   const int64_t* taps;  // Where in x each tap lies.
   int64_t tap_count;
+  // The taps in a row of the filter, if each is one column's step from the next. Else zero.
+  int64_t sliding;
 };
 
 // The forward pass sets y, and the gradients add to x or w. `dtype` is float32 or float64.

@@ -13,13 +13,10 @@ namespace {
 // Operands this small are likely to be in a cache, and prefetching them only costs time.
 constexpr int64_t kCachedElements = 1 << 20;
 
-// Each constant and operand holds a block of the cache, so many of them call for smaller blocks.
-int64_t block_limit(const Program& program, size_t operands) {
-  return program.constants.size() + operands > 6 ? 512 : 1024;
-}
+constexpr int64_t kBlock = 1024;
 
-// Sums are carried in a wider type from one piece of a row to the next.
-constexpr int64_t kFoldedPiece = 1024;
+// Finding chains takes as long as a few blocks do.
+constexpr int64_t kFewestChained = 2048;
 
 // A loop for each row does not repay shorter ones.
 constexpr int64_t kShortestRow = 16;
@@ -37,11 +34,12 @@ char* thread_scratch(int64_t bytes) {
 
 BoundProgram::BoundProgram(const Program& program, const std::vector<View>& inputs,
                            const std::vector<View>& outputs, Shape shape,
-                           std::vector<Strides> strides, int row_rank)
+                           std::vector<Strides> strides, int row_rank, int64_t limit)
     : row_rank_(row_rank),
       row_length_(element_count(Shape(shape.end() - row_rank, shape.end()))),
-      tiling_(std::move(shape), row_rank ? std::max(row_length_, kFoldedPiece)
-                                         : block_limit(program, strides.size())),
+      tiling_(std::move(shape), row_rank ? std::max(row_length_, kBlock)
+                                : limit  ? limit
+                                         : kBlock),
       strides_(std::move(strides)) {
   std::vector<int> slot_of;
   slot_of.reserve(program.code.size());
@@ -55,7 +53,8 @@ BoundProgram::BoundProgram(const Program& program, const std::vector<View>& inpu
     } else if (instruction.code == Instruction::Constant) {
       slot_of.push_back(constant(program.constants[first], instruction.dtype));
     } else if (instruction.code == Instruction::Reduce) {
-      slot_of.push_back(reduce(instruction, slot_of[first]));
+      const Terms terms(program, first, instruction.reduction);
+      slot_of.push_back(cast(reduce(terms, slot_of[terms.value]), instruction.dtype));
     } else {
       const View& input = inputs[first];
       char* data = instruction.code == Instruction::Load ? input.data<char>() : nullptr;
@@ -83,15 +82,39 @@ BoundProgram::BoundProgram(const Program& program, const std::vector<View>& inpu
         std::none_of(stores_.begin(), stores_.end(), [&](auto& s) { return s.slot == slot; });
     stores_.push_back({slot, operand, outputs[i].data<char>(), 0, std::move(pattern), direct});
   }
+  drop_unused_steps();
+  if (tiling_.count() * tiling_.block_size() >= kFewestChained) {
+    order_steps();
+    form_chains();
+  }
+  count_copies();
   place_slots();
+  plan_prefetches();
+}
+
+// A step touches memory for the first time or not at all, so on their own waiting and computing
+// would take turns. The processor's prefetcher copes only with one short chain of few operands.
+void BoundProgram::plan_prefetches() {
   const int64_t elements = tiling_.count() * tiling_.block_size() * strides_.size();
-  if (steps_.size() < 4 || elements < kCachedElements) return;
+  if (steps_.size() < 2 || elements < kCachedElements) return;
+  std::vector<int> linked;
   for (const auto* transfers : {&loads_, &stores_}) {
     for (const Transfer& transfer : *transfers) {
-      if (transfer.direct && !slots_[transfer.slot].by_row) streams_.push_back(transfer.slot);
+      const Slot& slot = slots_[transfer.slot];
+      if (!transfer.direct || slot.by_row || is_reread(transfer.operand)) continue;
+      (!chains_.empty() && size_of(slot.dtype) == 4 ? linked : streams_).push_back(transfer.slot);
     }
   }
+  const bool is_one_loop =
+      chains_.size() == 1 && steps_[0].chain == 0 && chains_[0].end == steps_.size();
+  for (size_t i = 0; i < linked.size() && !(is_one_loop && linked.size() < 3); ++i) {
+    std::vector<Link>& links = chains_[i % chains_.size()].links;
+    links.insert(links.begin() + links.size() * i / linked.size(),
+                 {Link::Prefetch, false, {linked[i]}});
+  }
 }
+
+bool BoundProgram::is_reread(int operand) const { return strides_[operand][0] == 0; }
 
 bool BoundProgram::same_along_rows(int operand) const {
   const Strides& strides = strides_[operand];
@@ -107,7 +130,7 @@ AccessPattern BoundProgram::pattern_of(int operand) const {
 
 int64_t BoundProgram::grain() const {
   const int64_t passes = steps_.size() + loads_.size() + stores_.size();
-  return std::max<int64_t>(row_length_ > 4 * kFoldedPiece ? 2 : 8,
+  return std::max<int64_t>(row_length_ > 4 * kBlock ? 2 : 8,
                            grain_for(tiling_.block_size() * passes / 3));
 }
 
@@ -132,13 +155,23 @@ int BoundProgram::by_element(int slot) {
   return slots_[slot].repeated;
 }
 
-int BoundProgram::reduce(const Instruction& instruction, int slot) {
-  const DType wide = wide_type(slots_[slot].dtype);
-  const int terms = by_element(cast(slot, wide));
-  const int out = new_slot(accumulator_type(instruction.reduction, wide), true);
-  steps_.push_back(
-      {nullptr, out, {terms, terms, terms}, fold_loop(instruction.reduction, wide, false)});
-  return cast(out, instruction.dtype);
+int BoundProgram::reduce(const Terms& terms, int slot) {
+  slot = by_element(cast(slot, wide_type(terms.dtype)));
+  Step& step = steps_.emplace_back(
+      Step{nullptr, new_slot(terms.accumulator, true), {slot, slot, slot}, terms.fold(false)});
+  if (terms.reduction == Reduction::Sum && !terms.widens) step.op = Op::Add;
+  step.piece = terms.takes_long_lines() ? row_length_ : kBlock;
+  return step.out;
+}
+
+void BoundProgram::drop_unused_steps() {
+  for (int result : results_) slots_[result].used = true;
+  for (const Transfer& store : stores_) slots_[store.slot].used = true;
+  for (size_t i = steps_.size(); i-- > 0;) {
+    for (int arg : steps_[i].args) slots_[arg].used |= slots_[steps_[i].out].used;
+  }
+  const auto is_unused = [&](const Step& step) { return !slots_[step.out].used; };
+  steps_.erase(std::remove_if(steps_.begin(), steps_.end(), is_unused), steps_.end());
 }
 
 int BoundProgram::cast(int slot, DType dtype) {
@@ -157,6 +190,9 @@ int BoundProgram::cast(int slot, DType dtype) {
 
 int BoundProgram::apply(const Instruction& instruction, const std::vector<int>& slot_of) {
   const OpInfo& info = info_of(instruction.op);
+  // The graph spells a copy so.
+  if (instruction.op == Op::Where && instruction.args[1] == instruction.args[2])
+    return slot_of[instruction.args[1]];
   int args[3];
   for (int i = 0; i < 3; ++i) {
     args[i] = slot_of[instruction.args[std::min(i, info.arity - 1)]];
@@ -175,18 +211,21 @@ int BoundProgram::apply(const Instruction& instruction, const std::vector<int>& 
                         {elements, values, values},
                         nullptr,
                         loop,
-                        slots_[values].constant});
+                        slots_[values].constant,
+                        first,
+                        instruction.op});
       return cast(steps_.back().out, instruction.dtype);
     }
   }
   const int out = step(op_loop(instruction.op, dtype), compute_type(instruction.dtype), args[0],
                        args[1], args[2]);
+  steps_.back().op = instruction.op;
   return cast(out, instruction.dtype);
 }
 
 int BoundProgram::constant(Scalar value, DType dtype) {
   Constant& constant = constants_.emplace_back();
-  // It fills a whole block, and so serves both ways.
+  // It fills as much of a block as is read, and so serves both ways.
   constant.slot = new_slot(dtype, row_rank_ > 0);
   slots_[constant.slot].repeated = constant.slot;
   slots_[constant.slot].constant = true;
@@ -200,12 +239,27 @@ int BoundProgram::constant(Scalar value, DType dtype) {
   return constant.slot;
 }
 
+void BoundProgram::count_copies() {
+  const int64_t all = tiling_.block_size();
+  for (const Step& step : steps_) {
+    const bool by_row = slots_[step.out].by_row && !step.fold;
+    for (int i = 0; i < (step.uniform ? 1 : 3); ++i) {
+      int64_t& copies = slots_[step.args[i]].copies;
+      copies = std::max(copies, by_row ? all / row_length_ : all);
+    }
+  }
+  for (int result : results_) slots_[result].copies = all;
+  for (const Transfer& store : stores_) slots_[store.slot].copies = all;
+}
+
 // Loads and constants keep their scratch memory, which often holds the same values for the next
 // block. The steps' results take over the memory of values that are no longer needed.
 void BoundProgram::place_slots() {
   const auto give_scratch = [&](Slot& slot) {
     slot.scratch_offset = scratch_bytes_;
     scratch_bytes_ += ceil_div(tiling_.block_size() * size_of(slot.dtype), 64) * 64;
+    // Chains use the start of many slots, which must not fall in the same sets of the cache.
+    if (!chains_.empty()) scratch_bytes_ += 1024;
   };
   constexpr int kKept = -1, kInOperand = -2;
   std::vector<int> last_use(slots_.size());
@@ -226,7 +280,8 @@ void BoundProgram::place_slots() {
     give_scratch(slots_[constant.slot]);
   }
 
-  std::vector<Slot> vacant;
+  std::vector<Slot> vacant, leaving;
+  int chain_end = 0;
   for (int i = 0; i < static_cast<int>(steps_.size()); ++i) {
     if (Slot& out = slots_[steps_[i].out]; last_use[steps_[i].out] != kInOperand) {
       const auto found = std::find_if(vacant.begin(), vacant.end(), [&](const Slot& slot) {
@@ -241,9 +296,13 @@ void BoundProgram::place_slots() {
     }
     for (int arg : steps_[i].args) {
       if (last_use[arg] != i) continue;
-      vacant.push_back(slots_[arg]);
+      leaving.push_back(slots_[arg]);
       last_use[arg] = kKept;
     }
+    if (steps_[i].chain >= 0) chain_end = chains_[steps_[i].chain].end;
+    if (i + 1 < chain_end) continue;
+    vacant.insert(vacant.end(), leaving.begin(), leaving.end());
+    leaving.clear();
   }
 }
 
@@ -258,11 +317,9 @@ Evaluator::Evaluator(const BoundProgram& bound)
       pointers_[i] = scratch + bound.slots_[i].scratch_offset;
   }
   for (const BoundProgram::Constant& constant : bound.constants_) {
-    with_size(size_of(bound.slots_[constant.slot].dtype), [&](auto value) {
-      std::memcpy(&value, constant.value, sizeof value);
-      std::fill_n(static_cast<decltype(value)*>(pointers_[constant.slot]),
-                  bound.tiling_.block_size(), value);
-    });
+    const BoundProgram::Slot& slot = bound.slots_[constant.slot];
+    FRAZIL_SIMD_SELECT(repeat)(pointers_[constant.slot], constant.value, nullptr, 1, slot.copies,
+                               size_of(slot.dtype));
   }
 }
 
@@ -294,22 +351,29 @@ Tiling::Block Evaluator::run(int64_t index) {
   for (const BoundProgram::Transfer& store : bound_.stores_) {
     if (store.direct) pointers[store.slot] = address(store);
   }
-  // A step touches memory for the first time or not at all, so on their own waiting and computing
-  // would take turns. Each step therefore asks for a share of what the next block will need.
+  // Each step asks for a share of what the next block will need.
   const int64_t share = bound_.streams_.empty() ? 0 : ceil_div(n, 16 * bound_.steps_.size()) * 16;
   int64_t fetched = 0;
-  for (const BoundProgram::Step& s : bound_.steps_) {
+  for (size_t at = 0, next; at < bound_.steps_.size(); at = next) {
+    const BoundProgram::Step& s = bound_.steps_[at];
+    const auto* chain = s.chain >= 0 && n >= kShortestChain ? &bound_.chains_[s.chain] : nullptr;
+    next = chain ? chain->end : at + 1;
     if (share > 0 && fetched < n) {
       for (int slot : bound_.streams_) {
         const int size = size_of(bound_.slots_[slot].dtype);
-        const uintptr_t next = reinterpret_cast<uintptr_t>(pointers[slot]) + (n + fetched) * size;
-        for (int64_t i = 0; i < share * size; i += 64) {
-          __builtin_prefetch(reinterpret_cast<const void*>(next + i), 0, 2);
+        const uintptr_t ahead = reinterpret_cast<uintptr_t>(pointers[slot]) + (n + fetched) * size;
+        for (int64_t i = 0; i < share * size * int64_t(next - at); i += 64) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + i), 0, 2);
         }
       }
-      fetched += share;
+      fetched += share * (next - at);
     }
-    if (s.loop) {
+    if (chain) {
+      const std::vector<Link>& links = chain->links;
+      FRAZIL_SIMD_SELECT(run_chain)(links.data(), links.data() + links.size(), pointers,
+                                    chain->by_row ? rows : 1,
+                                    chain->by_row ? bound_.row_length_ : n);
+    } else if (s.loop) {
       s.loop(pointers[s.out], pointers[s.args[0]], pointers[s.args[1]], pointers[s.args[2]],
              count(s.out));
     } else {
@@ -333,12 +397,12 @@ void Evaluator::run_on_rows(const BoundProgram::Step& step, int64_t rows, int64_
     return step.row_loop(to, from, pointers_[step.args[1]], step.uniform ? 1 : rows,
                          step.uniform ? n : length);
   }
-  if (!step.fold) return FRAZIL_SIMD_SELECT(repeat)(to, from, rows, length, bytes);
+  if (!step.fold) return FRAZIL_SIMD_SELECT(repeat)(to, from, nullptr, rows, length, bytes);
   // A row of several pieces is alone in its block.
-  double means[kFoldedPiece];
-  for (int64_t i = 0; i < length; i += kFoldedPiece) {
-    step.fold({from + i * bytes, rows, std::min(kFoldedPiece, length - i), to, nullptr, i, i == 0,
-               means});
+  double means[kBlock];
+  for (int64_t i = 0; i < length; i += step.piece) {
+    step.fold(
+        {from + i * bytes, rows, std::min(step.piece, length - i), to, nullptr, i, i == 0, means});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/backend.h"
+#include "cpu/copy.h"
 #include "cpu/evaluator.h"
 #include "cpu/pool.h"
 #include "cpu/reduce.h"
@@ -88,14 +89,19 @@ void run_by_rows(const Fused& kernel, int64_t length, Prepared* later = nullptr)
   Program program = kernel.program;
   program.results.clear();
   std::vector<View> stored, across;
-  for (const bool summed : {false, true}) {
+  for (const bool sums : {false, true}) {
     for (size_t i = 0; i < kernel.outputs.size(); ++i) {
-      if ((kernel.extents[i] == Fused::Across) != summed) continue;
+      if ((kernel.extents[i] == Fused::Across) != sums) continue;
       program.results.push_back(kernel.program.results[i]);
-      View& view = (summed ? across : stored).emplace_back(kernel.outputs[i]);
+      View& view = (sums ? across : stored).emplace_back(kernel.outputs[i]);
       if (kernel.extents[i] != Fused::Row) continue;
       for (int axis : kernel.axes) view.strides[axis] = 0;
     }
+  }
+
+  std::vector<Terms> summed;
+  for (size_t i = stored.size(); i < program.results.size(); ++i) {
+    program.results[i] = summed.emplace_back(program, program.results[i], Reduction::Sum).value;
   }
 
   Shape shape;
@@ -124,10 +130,7 @@ void run_by_rows(const Fused& kernel, int64_t length, Prepared* later = nullptr)
   const int64_t chunk =
       std::max(bound.grain(), across.empty() ? 1 : ceil_div(blocks, kReductionTasks));
   std::vector<Partials> sums;
-  for (size_t i = 0; i < across.size(); ++i) {
-    const DType dtype = program.code[program.results[stored.size() + i]].dtype;
-    sums.emplace_back(Reduction::Sum, dtype, ceil_div(blocks, chunk), length, true);
-  }
+  for (const Terms& terms : summed) sums.emplace_back(terms, ceil_div(blocks, chunk), length, true);
   perform(later, [=, bound = std::move(bound), sums = std::move(sums),
                   across = std::move(across)]() mutable {
     parallel_for(blocks, chunk, [&](int64_t begin, int64_t end) {
@@ -144,26 +147,12 @@ void run_by_rows(const Fused& kernel, int64_t length, Prepared* later = nullptr)
   });
 }
 
-// Whether each row takes just a few elements from each cache line of a large view.
-bool lies_across_rows(const View& view, const Fused& kernel) {
-  const auto moves = [&](int i) {
-    return view.shape[i] == kernel.shape[i] && (view.shape[i] == 1 || view.strides[i] != 0);
-  };
-  for (int i = 0; i < view.rank(); ++i) {
-    if (!moves(i)) return false;
-  }
-  return view.buffer && view.size() >= kGrain && view.shape.back() > 1 &&
-         std::abs(view.strides.back()) >= 16;
-}
-
 // Transposing by tiles, there and back, costs less than reading such views row by row.
 void run_on_dense_rows(Fused kernel, int64_t length) {
   const std::vector<View> outputs = kernel.outputs;
-  for (View& input : kernel.inputs) {
-    if (lies_across_rows(input, kernel)) input = backend().dense(input);
-  }
+  for (View& input : kernel.inputs) input = untransposed(input);
   for (View& output : kernel.outputs) {
-    if (lies_across_rows(output, kernel)) backend().allocate(output);
+    if (output.shape == kernel.shape && is_transposed(output)) backend().allocate(output);
   }
   run_by_rows(kernel, length);
   for (size_t i = 0; i < outputs.size(); ++i) deliver(kernel.outputs[i], outputs[i]);
@@ -177,7 +166,9 @@ bool run_fused(const Fused& kernel, Prepared* later) {
   if (length == 1) return false;
   if (needs_whole_rows(kernel)) {
     if (length > kLongestRow) return false;
-    const auto crosses = [&](const View& view) { return lies_across_rows(view, kernel); };
+    const auto crosses = [&](const View& view) {
+      return view.shape == kernel.shape && is_transposed(view);
+    };
     if (std::none_of(kernel.inputs.begin(), kernel.inputs.end(), crosses) &&
         std::none_of(kernel.outputs.begin(), kernel.outputs.end(), crosses)) {
       run_by_rows(kernel, length, later);

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/backend.h"
+#include "cpu/copy.h"
 #include "cpu/loops.h"
 #include "cpu/pool.h"
 #include "cpu/types.h"
@@ -15,7 +16,7 @@ struct Steps {
   int64_t table, value, index;
 };
 
-constexpr int64_t kLongestLine = 2048;
+constexpr int64_t kLongestLine = 2048, kShortestStretch = 8;
 
 // Some lines, each a stretch of the last axis.
 struct Block {
@@ -34,6 +35,15 @@ struct Block {
   }
 };
 
+// clang-format off
+template <class T> void get(T& entry, T& value) { value = entry; }
+template <class T> void set(T& entry, T& value) { entry = value; }
+template <class T> void add(T& entry, T& value) { entry += value; }
+template <class T> void multiply(T& entry, T& value) { entry *= value; }
+template <class T> void raise(T& entry, T& value) { if (value > entry || value != value) entry = value; }
+template <class T> void lower(T& entry, T& value) { if (value < entry || value != value) entry = value; }
+// clang-format on
+
 using Visitor = void (*)(Block);
 
 template <class T, void (*act)(T& entry, T& value)>
@@ -45,6 +55,14 @@ void visit(const Block b) {
   for (int64_t i = 0; shared && i < b.length; ++i) {
     offsets[i] = b.offset(b.indices[i * b.along.index]) + i * b.along.table;
   }
+  // Stretches of consecutive offsets, as in padding, are worth finding if they are long.
+  int breaks[kLongestLine + 1], stretches = 0;
+  for (int64_t i = 0; shared && i < b.length; ++i) {
+    breaks[stretches] = i;
+    stretches += i == 0 || offsets[i] != offsets[i - 1] + 1;
+  }
+  breaks[stretches] = b.length;
+  const bool plain = b.along.index == 1 && b.along.table == 0 && b.stride == 1;
   for (int64_t line = 0; line < b.lines; ++line) {
     T* __restrict table = static_cast<T*>(b.table) + line * b.down.table;
     T* __restrict values = static_cast<T*>(b.values) + line * b.down.value;
@@ -52,6 +70,27 @@ void visit(const Block b) {
     if (runs) {
       const int64_t start = b.offset(*indices);
       for (int64_t i = 0; i < b.length; ++i) act(table[start + i], values[i]);
+    } else if (shared && stretches * kShortestStretch <= b.length) {
+      for (int k = 0; k < stretches; ++k) {
+        T *entries = table + offsets[breaks[k]], *own = values + breaks[k];
+        const int n = breaks[k + 1] - breaks[k];
+        if (n == 1) {
+          act(*entries, *own);
+        } else if (act == get<T>) {
+          __builtin_memcpy(own, entries, n * sizeof(T));
+        } else {
+          for (int i = 0; i < n; ++i) act(entries[i], own[i]);
+        }
+      }
+    } else if (plain) {
+      const uint64_t extent = b.extent;
+      const int64_t length = b.length, step = b.along.value;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < length; ++i, values += step) {
+        const int64_t index = indices[i];
+        act(table[__builtin_expect(uint64_t(index) < extent, 1) ? index : b.offset(index)],
+            *values);
+      }
     } else if (shared) {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < b.length; ++i) act(table[offsets[i]], values[i]);
@@ -63,15 +102,6 @@ void visit(const Block b) {
     }
   }
 }
-
-// clang-format off
-template <class T> void get(T& entry, T& value) { value = entry; }
-template <class T> void set(T& entry, T& value) { entry = value; }
-template <class T> void add(T& entry, T& value) { entry += value; }
-template <class T> void multiply(T& entry, T& value) { entry *= value; }
-template <class T> void raise(T& entry, T& value) { if (value > entry || value != value) entry = value; }
-template <class T> void lower(T& entry, T& value) { if (value < entry || value != value) entry = value; }
-// clang-format on
 
 // With `writes`, all the indices that can meet at one entry go to one task, in order, so the result
 // needs no atomics and is the same every time.
@@ -132,16 +162,19 @@ Visitor combiner(Combine combine) {
 }  // namespace
 
 void CpuBackend::run(const Gather& kernel) {
-  walk(kernel.source, kernel.output, kernel.indices, kernel.axis, false,
+  const bool reads_much = kernel.output.size() >= kernel.source.size() / 4;
+  walk(reads_much ? untransposed(kernel.source) : kernel.source, kernel.output,
+       untransposed(kernel.indices), kernel.axis, false,
        with_size(size_of(kernel.source.dtype),
                  [](auto x) -> Visitor { return visit<decltype(x), get<decltype(x)>>; }));
 }
 
 void CpuBackend::run(const Scatter& kernel) {
   if (kernel.combine == Combine::Set) {
-    walk(kernel.target, kernel.updates, kernel.indices, kernel.axis, true,
-         with_size(size_of(kernel.target.dtype),
-                   [](auto x) -> Visitor { return visit<decltype(x), set<decltype(x)>>; }));
+    walk(kernel.target, untransposed(kernel.updates), untransposed(kernel.indices), kernel.axis,
+         true, with_size(size_of(kernel.target.dtype), [](auto x) -> Visitor {
+           return visit<decltype(x), set<decltype(x)>>;
+         }));
     return;
   }
   const DType wide = wide_type(kernel.target.dtype);
@@ -161,8 +194,8 @@ void CpuBackend::run(const Scatter& kernel) {
   }
   const View target = dense_as(kernel.target, wide);
   const View updates =
-      kernel.updates.dtype == wide ? kernel.updates : dense_as(kernel.updates, wide);
-  walk(target, updates, kernel.indices, kernel.axis, true,
+      kernel.updates.dtype == wide ? untransposed(kernel.updates) : dense_as(kernel.updates, wide);
+  walk(target, updates, untransposed(kernel.indices), kernel.axis, true,
        with_wide_type(wide, [&](auto x) { return combiner<decltype(x)>(kernel.combine); }));
   deliver(target, kernel.target);
 }

@@ -11,6 +11,7 @@
 #include "cpu/blas_symbol.h"
 #include "cpu/lapack.h"
 #include "cpu/pool.h"
+#include "cpu/small_systems.h"
 
 // Fortran takes every argument by address, so one declaration serves for all. The four names of a
 // routine are for float32, float64, complex64 and complex128.
@@ -114,7 +115,7 @@ class Worker {
 
   int lu() {
     int* pivots = static_cast<int*>(reserve(integers_, k_, DType::Int32));
-    call(kGetrf, dtype_, &m_, &n_, a_, &m_, pivots, &info_);
+    if (!try_small_lu(w_, a_, pivots)) call(kGetrf, dtype_, &m_, &n_, a_, &m_, pivots, &info_);
     int64_t* order = reinterpret_cast<int64_t*>(values_);
     std::iota(order, order + m_, 0);
     int sign = 1;
@@ -235,6 +236,7 @@ void run_lapack(const Substitution& work) {
   static constexpr float kOne[] = {1, 0};
   const void* one = is_double(dtype) ? static_cast<const void*>(kWideOne) : kOne;
   const auto solve_blocks = [&](int64_t begin, int64_t end) {
+    if (blocks == 1 && try_small_substitution(work, begin, end)) return;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t i = task / blocks, first = task % blocks * width;
       const int columns = std::min(width, work.columns - first);

@@ -227,6 +227,16 @@ void fold_columns(const FoldBlock& block) {
       }
       continue;
     }
+    if (r == Reduction::Sum && i + 4 <= block.lines) {
+      for (int64_t j = 0; j < width; ++j) {
+        A value = results[j];
+#pragma GCC unroll 4
+        for (int k = 0; k < 4; ++k) value = combined<r, A>(value, x[k * width + j]);
+        results[j] = value;
+      }
+      i += 3;
+      continue;
+    }
     if constexpr (kFindsPosition<r>) {
       for (int64_t j = 0; j < width; ++j) {
         positions[j] += (position - positions[j]) & -int64_t{beats<r>(x[j], results[j])};
@@ -287,7 +297,7 @@ void spread_columns(const FoldBlock& block) {
 
 template <class T>
 Fold fold_for(Reduction reduction, bool columns) {
-  if constexpr (kKindOf<T> == kFloat) {
+  if constexpr (std::is_same_v<T, double>) {
     if (reduction == Reduction::Spread) return columns ? spread_columns<T> : spread_lines<T>;
   }
 #define FRAZIL_CASE(r) \

@@ -60,8 +60,31 @@ Loop cast_loop(DType from, DType to) {
   return loop;
 }
 
+Terms::Terms(const Program& program, int value, Reduction reduction)
+    : reduction(reduction),
+      value(value),
+      dtype(program.code[value].dtype),
+      accumulator(accumulator_type(reduction, wide_type(dtype))) {
+  if (dtype != DType::Float64 || (reduction != Reduction::Sum && reduction != Reduction::Spread))
+    return;
+  const Instruction& last = program.code[value];
+  const bool is_square = reduction == Reduction::Sum && last.code == Instruction::Apply &&
+                         last.op == Op::Multiply && last.args[0] == last.args[1];
+  const Instruction& cast = is_square ? program.code[last.args[0]] : last;
+  if (cast.code != Instruction::Cast ||
+      wide_type(program.code[cast.args[0]].dtype) != DType::Float32)
+    return;
+  this->value = cast.args[0];
+  dtype = program.code[cast.args[0]].dtype;
+  widens = true, squares = is_square;
+}
+
+Fold Terms::fold(bool columns) const {
+  if (widens) return FRAZIL_SIMD_SELECT(widening_fold)(reduction, squares, columns);
+  return fold_loop(reduction, wide_type(dtype), columns);
+}
+
 Fold fold_loop(Reduction reduction, DType dtype, bool columns) {
-  if (dtype == DType::UInt64) return fold_for<uint64_t>(reduction, columns);
   if (dtype == DType::Complex128) return fold_for<std::complex<double>>(reduction, columns);
   return FRAZIL_SIMD_SELECT(fast_fold)(reduction, dtype, columns);
 }

@@ -163,6 +163,7 @@ bool CpuBackend::try_run(Matmul& kernel) {
   View a = kernel.a, b = kernel.b;
   merge_stack(a, b);
   if (multiply_few(a, b, kernel.bias, kernel.output)) return true;
+  if (multiply_pairs(a, b, kernel.bias, kernel.output)) return true;
   a = as_matrices(a, computed);
   b = as_matrices(b, computed);
   const View bias = kernel.bias.buffer ? dense_as(kernel.bias, computed) : View{};

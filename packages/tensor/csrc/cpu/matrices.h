@@ -10,6 +10,9 @@ namespace frazil::tensor::cpu {
 // only one of the matrices that a stride of zero repeats.
 View as_matrices(const View& view, DType dtype);
 
+// Declines unless both are large bfloat16 matrices, and the processor has an instruction for them.
+bool multiply_pairs(const View& a, const View& b, const View& bias, View& output);
+
 // The matrix at a row-major position in the leading axes of what as_matrices returned.
 template <class T>
 Matrix<T> matrix_at(const View& view, int64_t position) {

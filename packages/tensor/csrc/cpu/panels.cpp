@@ -80,8 +80,9 @@ bool suits_panels(int64_t m, int64_t n, int64_t k) {
 void LeftOperand::order(int64_t size, int* place) const { std::iota(place, place + size, 0); }
 
 void multiply_panels(LeftOperand& a, Matrix<float> b, int64_t n, const float* start,
-                     int64_t start_pitch, float* c, int64_t pitch) {
-  const PanelKernels& kernels = *FRAZIL_SIMD_SELECT(panel_kernels)();
+                     int64_t start_pitch, float* c, int64_t pitch, bool pairs) {
+  const PanelKernels& kernels =
+      pairs ? *FRAZIL_SIMD_SELECT(pair_kernels)() : *FRAZIL_SIMD_SELECT(panel_kernels)();
   const int64_t width = kernels.width, chunk = std::min(a.chunk, a.depth);
   const int64_t blocks = ceil_div(n, std::max<int64_t>(1, kPackedElements / chunk / width) * width);
   const int64_t block = ceil_div(n, blocks * width) * width;
@@ -120,9 +121,9 @@ void multiply_panels(LeftOperand& a, Matrix<float> b, int64_t n, const float* st
 }
 
 void multiply_panels(int64_t m, int64_t n, int64_t k, Matrix<float> a, Matrix<float> b,
-                     const float* start, int64_t start_pitch, float* c, int64_t pitch) {
+                     const float* start, int64_t start_pitch, float* c, int64_t pitch, bool pairs) {
   MatrixRows rows(a, m, k);
-  multiply_panels(rows, b, n, start, start_pitch, c, pitch);
+  multiply_panels(rows, b, n, start, start_pitch, c, pitch, pairs);
 }
 
 void for_each_piece(int64_t items, int64_t m, int64_t n, int64_t k,

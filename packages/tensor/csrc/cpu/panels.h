@@ -34,6 +34,9 @@ struct PanelKernels {
 
 // Null where vectors are too narrow for this to beat BLAS.
 FRAZIL_SIMD_DECLARE(const PanelKernels* panel_kernels();)
+// For operands whose every float is two bfloat16 values, neighbours along the depth. They take a
+// subnormal operand or sum for zero. Null where that is no faster.
+FRAZIL_SIMD_DECLARE(const PanelKernels* pair_kernels();)
 bool suits_panels(int64_t m, int64_t n, int64_t k);
 
 // The left operand, which one thread reads a chunk of the depth at a time.
@@ -48,11 +51,13 @@ class LeftOperand {
   int64_t count = 0, depth = 0, chunk = 0, taps = 1, step = 1;
 };
 
-// c = start + a b on the calling thread, where `start` is as in Tile.
+// c = start + a b on the calling thread, where `start` is as in Tile. `pairs` asks for
+// pair_kernels().
 void multiply_panels(LeftOperand& a, Matrix<float> b, int64_t n, const float* start,
-                     int64_t start_pitch, float* c, int64_t pitch);
+                     int64_t start_pitch, float* c, int64_t pitch, bool pairs = false);
 void multiply_panels(int64_t m, int64_t n, int64_t k, Matrix<float> a, Matrix<float> b,
-                     const float* start, int64_t start_pitch, float* c, int64_t pitch);
+                     const float* start, int64_t start_pitch, float* c, int64_t pitch,
+                     bool pairs = false);
 
 // As gemm, by whichever way is faster. It too needs a BlasScope.
 template <class T>

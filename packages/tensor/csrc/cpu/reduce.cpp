@@ -34,10 +34,15 @@ Strides distances(const Sweep& kernel) {
   return best;
 }
 
+int place_among_kept(const Axes& reduced, int axis) {
+  return axis - (std::lower_bound(reduced.begin(), reduced.end(), axis) - reduced.begin());
+}
+
 struct Layout {
-  bool columns;     // The kept axes are the inner ones.
-  int outer_rank;   // Of `shape`.
-  Axes kept_order;  // The output's axes, in the order in which results are made.
+  bool columns;        // The kept axes are the inner ones.
+  int outer_rank;      // Of `shape`.
+  Axes kept_order;     // The output's axes, in the order in which results are made.
+  int outermost = -1;  // A kept axis that is slower than the reduced ones.
   Shape shape;
   std::vector<Strides> strides;
 
@@ -53,8 +58,8 @@ struct Layout {
       std::stable_sort(reduced.begin(), reduced.end(), farther);
     }
     for (int axis : kept) {
-      const auto before = std::lower_bound(kernel.axes.begin(), kernel.axes.end(), axis);
-      kept_order.push_back(axis - (before - kernel.axes.begin()));
+      kept_order.push_back(place_among_kept(kernel.axes, axis));
+      if (outermost < 0 && kernel.shape[axis] > 1 && farther(axis, reduced[0])) outermost = axis;
     }
 
     // Short lines, such as pooling windows, do not fill a vector.
@@ -83,17 +88,63 @@ struct Layout {
   }
 };
 
+// A kept axis may be the slowest in memory while others are the fastest, as the batch is beside the
+// channels. Each position along it is then a sweep of its own, which reads memory in order.
+bool sweeps_by_item(const Sweep& kernel, const Layout& layout, Prepared* later) {
+  const int axis = layout.outermost;
+  if (!layout.columns || axis < 0) return false;
+  const int place = place_among_kept(kernel.axes, axis);
+  const int64_t items = kernel.shape[axis];
+  if (kernel.folds[0].output.size() < 16 * items || element_count(kernel.shape) < kGrain * items)
+    return false;
+  Shape shape = kernel.shape;
+  shape[axis] = 1;
+  parallel_for(items, later || items < thread_count() ? items : 1, [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const auto narrow = [&](View& view, int at) {
+        view.offset += item * view.strides[at];
+        view.shape[at] = 1;
+      };
+      std::vector<View> inputs = kernel.inputs;
+      Sweep part{kernel.program, shape, kernel.axes, inputs, kernel.outputs, kernel.folds};
+      for (View& view : inputs) narrow(view, axis);
+      for (View& view : part.outputs) narrow(view, axis);
+      for (Sweep::Result& fold : part.folds) narrow(fold.output, place);
+      sweep(part, later);
+    }
+  });
+  return true;
+}
+
+// Blocks that pass through no scratch memory need not fit the first-level cache. Zero for others.
+int64_t long_block(const Sweep& kernel, const std::vector<Terms>& folded, const Layout& layout) {
+  constexpr int64_t kLongest = 1 << 14, kShortest = 1 << 10;
+  const Instruction& load = kernel.program.code[folded[0].value];
+  const auto suits = [&](const Terms& terms) {
+    return terms.value == folded[0].value && terms.takes_long_lines() &&
+           !finds_position(terms.reduction);
+  };
+  if (load.code != Instruction::Load || load.dtype != wide_type(load.dtype) ||
+      !kernel.outputs.empty() || !std::all_of(folded.begin(), folded.end(), suits)) {
+    return 0;
+  }
+  int64_t run = 1;
+  for (size_t i = layout.shape.size(); i-- > 0 && layout.strides[load.args[0]][i] == run;)
+    run *= layout.shape[i];
+  return run > kShortest ? std::min(run, kLongest) : 0;
+}
+
 }  // namespace
 
-Partials::Partials(Reduction reduction, DType dtype, int64_t chunks, int64_t results, bool columns)
-    : reduction_(reduction),
-      accumulator_(accumulator_type(reduction, wide_type(dtype))),
-      fold_(fold_loop(reduction, wide_type(dtype), columns)),
+Partials::Partials(const Terms& terms, int64_t chunks, int64_t results, bool columns)
+    : reduction_(terms.reduction),
+      accumulator_(terms.accumulator),
+      fold_(terms.fold(columns)),
       chunks_(chunks),
       results_(results),
       values_(chunks * results * size_of(accumulator_)),
-      positions_(finds_position(reduction) ? chunks * results : 0),
-      means_(reduction == Reduction::Spread ? chunks * results : 0),
+      positions_(finds_position(reduction_) ? chunks * results : 0),
+      means_(reduction_ == Reduction::Spread ? chunks * results : 0),
       counts_(chunks) {}
 
 void Partials::add(int64_t chunk, int64_t result, FoldBlock block) {
@@ -146,9 +197,17 @@ void Partials::finish(const View& output) {
 void sweep(const Sweep& kernel, Prepared* later) {
   if (has_few_terms(kernel)) return later ? throw NotRecordable() : reduce_by_terms(kernel);
   Layout layout(kernel);
+  if (sweeps_by_item(kernel, layout, later)) return;
   const bool columns = layout.columns;
-  BoundProgram bound(kernel.program, kernel.inputs, kernel.outputs, std::move(layout.shape),
-                     std::move(layout.strides));
+  Program program = kernel.program;
+  std::vector<Terms> folded;
+  for (size_t i = 0; i < kernel.folds.size(); ++i) {
+    int& value = program.results[kernel.outputs.size() + i];
+    value = folded.emplace_back(program, value, kernel.folds[i].reduction).value;
+  }
+  const int64_t limit = long_block(kernel, folded, layout);
+  BoundProgram bound(program, kernel.inputs, kernel.outputs, std::move(layout.shape),
+                     std::move(layout.strides), 0, limit);
 
   const int64_t results = kernel.folds[0].output.size();
   const int64_t inner = columns ? results : element_count(kernel.shape) / results;
@@ -161,11 +220,7 @@ void sweep(const Sweep& kernel, Prepared* later) {
   const int64_t chunks = ceil_div(reduced_blocks, chunk);
 
   std::vector<Partials> partials;
-  for (size_t i = 0; i < kernel.folds.size(); ++i) {
-    const int value = kernel.program.results[kernel.outputs.size() + i];
-    partials.emplace_back(kernel.folds[i].reduction, kernel.program.code[value].dtype, chunks,
-                          results, columns);
-  }
+  for (const Terms& terms : folded) partials.emplace_back(terms, chunks, results, columns);
   const int64_t grain = ceil_div(bound.grain(), std::min(chunk, reduced_blocks));
   std::vector<Sweep::Result> folds = kernel.folds;
   for (Sweep::Result& fold : folds) fold.output = permuted(fold.output, layout.kept_order);

@@ -34,7 +34,7 @@ void reduce_by_terms(const Sweep& kernel);
 // The results of a reduction so far, a set for each chunk. Threads may add to different results.
 class Partials {
  public:
-  Partials(Reduction reduction, DType dtype, int64_t chunks, int64_t results, bool columns);
+  Partials(const Terms& terms, int64_t chunks, int64_t results, bool columns);
 
   // Supplies the block's pointers to results.
   void add(int64_t chunk, int64_t result, FoldBlock block);

@@ -83,16 +83,10 @@ void AccessPattern::for_each(int64_t n, const F& f) const {
   }
   for (int64_t i = 0; i < n; i += run) {
     const int64_t start = i == 0 ? 0 : *++starts;
-    if (step == 0) {
-      for (int64_t j = 0; j < run; ++j) f(i + j, start);
-    } else if (step == 1 && run <= 64 && run % 8 == 0) {
-      // Too short to repay the call to memcpy that the next loop becomes.
-      for (int64_t j = 0; j < run; j += 8) {
-#pragma GCC unroll 8
-        for (int64_t k = 0; k < 8; ++k) f(i + j + k, start + j + k);
-      }
-    } else if (step == 1) {
+    if (step == 1) {
       for (int64_t j = 0; j < run; ++j) f(i + j, start + j);
+    } else if (step == 2) {
+      for (int64_t j = 0; j < run; ++j) f(i + j, start + j * 2);
     } else {
       for (int64_t j = 0; j < run; ++j) f(i + j, start + j * step);
     }
@@ -100,8 +94,16 @@ void AccessPattern::for_each(int64_t n, const F& f) const {
 }
 
 void AccessPattern::read(void* block, const void* operand, int64_t n, int bytes) const {
-  if (transposed_ && bytes == 4)
-    return FRAZIL_SIMD_SELECT(transpose_words)(block, run_, operand, step_, run_, n / run_);
+  if (transposed_)
+    return FRAZIL_SIMD_SELECT(transpose_matrix)(block, run_, operand, step_, run_, n / run_, bytes);
+  if (step_ == 0 && starts_.empty())
+    return FRAZIL_SIMD_SELECT(repeat)(block, operand, nullptr, 1, n, bytes);
+  if (step_ == 0 && run_ > 1)
+    return FRAZIL_SIMD_SELECT(repeat)(block, operand, starts_.data(), n / run_, run_, bytes);
+  if (has_long_runs(bytes)) {
+    return FRAZIL_SIMD_SELECT(copy_runs)(block, const_cast<void*>(operand), starts_.data(),
+                                         n / run_, run_, bytes, false);
+  }
   with_size(bytes, [&](auto element) {
     using T = decltype(element);
     [this, n](T* __restrict to, const T* __restrict from) __attribute__((noinline)) {
@@ -111,8 +113,12 @@ void AccessPattern::read(void* block, const void* operand, int64_t n, int bytes)
 }
 
 void AccessPattern::write(void* operand, const void* block, int64_t n, int bytes) const {
-  if (transposed_ && bytes == 4)
-    return FRAZIL_SIMD_SELECT(transpose_words)(operand, step_, block, run_, n / run_, run_);
+  if (transposed_)
+    return FRAZIL_SIMD_SELECT(transpose_matrix)(operand, step_, block, run_, n / run_, run_, bytes);
+  if (has_long_runs(bytes)) {
+    return FRAZIL_SIMD_SELECT(copy_runs)(const_cast<void*>(block), operand, starts_.data(),
+                                         n / run_, run_, bytes, true);
+  }
   with_size(bytes, [&](auto element) {
     using T = decltype(element);
     [this, n](T* __restrict to, const T* __restrict from) __attribute__((noinline)) {
@@ -122,6 +128,9 @@ void AccessPattern::write(void* operand, const void* block, int64_t n, int bytes
 }
 
 void AccessPattern::offsets(int64_t* block, int64_t first, int64_t n) const {
+  if (starts_.empty()) return FRAZIL_SIMD_SELECT(count_runs)(block, first, nullptr, 1, n, step_);
+  if (run_ > 1)
+    return FRAZIL_SIMD_SELECT(count_runs)(block, first, starts_.data(), n / run_, run_, step_);
   for_each(n, [=](int64_t i, int64_t offset) { block[i] = first + offset; });
 }
 

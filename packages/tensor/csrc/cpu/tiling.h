@@ -47,6 +47,9 @@ class AccessPattern {
   void offsets(int64_t* block, int64_t first, int64_t n) const;
 
  private:
+  bool has_long_runs(int bytes) const {
+    return step_ == 1 && !starts_.empty() && run_ * bytes >= 16;
+  }
   template <class F>
   void for_each(int64_t n, const F& f) const;
 

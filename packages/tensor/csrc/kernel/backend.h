@@ -55,6 +55,7 @@ class Backend {
   virtual bool try_run(const Fused&) { return false; }
   virtual bool try_run(Anchored&) { return false; }
   virtual bool try_run(Search&) { return false; }
+  virtual bool try_run(Resample&) { return false; }
   virtual bool try_run(Matmul&) { return false; }
   virtual bool try_run(QuantizedMatmul&) { return false; }
   virtual bool try_run(Convolution&) { return false; }

@@ -116,6 +116,21 @@ struct Search {
   View output;
 };
 
+// result[i, j, k] is the sum over t of weights[b, t, j] * source[i, places[b, t, j], k], where j
+// runs along `axis`. There is one table b, or one for each position along the first axis. A place
+// out of range reads a zero. Each pass computes one of the three views from the other two, in
+// float32 or float64.
+struct Resample {
+  enum Pass : uint8_t { Forward, SourceGradient, WeightGradient };  // In the order of the views.
+
+  Pass pass;
+  int axis;
+  View places;  // int64
+  View result;
+  View source;
+  View weights;
+};
+
 // output[..., m, n] = a[..., m, k] @ b[..., k, n] + bias[n]. One dtype, accumulated in its compute
 // type. The leading axes are equal, perhaps through strides of zero.
 struct Matmul {

@@ -8,6 +8,18 @@
 namespace frazil::tensor {
 namespace {
 
+// Where each index picks whole runs of the values, as of a channels-last image, they stay whole.
+Axes order_of_runs(const View& values, const View& indices, int axis) {
+  Axes order = memory_order(values);
+  if (order.back() == axis || indices.strides[order.back()] != 0)
+    std::sort(order.begin(), order.end());
+  return order;
+}
+
+int place_of(int axis, const Axes& order) {
+  return std::find(order.begin(), order.end(), axis) - order.begin();
+}
+
 class GatherOp final : public Primitive {
  public:
   explicit GatherOp(int axis) : Primitive("gather", Role::Kernel), axis_(axis) {}
@@ -16,14 +28,9 @@ class GatherOp final : public Primitive {
   Attributes attributes() const override { return {{"axis", axis_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
     const View &source = inputs[0], &indices = inputs[1];
-    Axes order = memory_order(source);
-    // Where each index picks whole runs of the source, as of a channels-last image, they stay
-    // whole.
-    if (order.back() == axis_ || indices.strides[order.back()] != 0)
-      std::sort(order.begin(), order.end());
-    const int axis = std::find(order.begin(), order.end(), axis_) - order.begin();
+    const Axes order = order_of_runs(source, indices, axis_);
     backend.allocate(outputs[0], order);
-    backend.run(Gather{axis, permuted(source, order), permuted(indices, order),
+    backend.run(Gather{place_of(axis_, order), permuted(source, order), permuted(indices, order),
                        permuted(outputs[0], order)});
     return true;
   }
@@ -53,8 +60,11 @@ class GatherOp final : public Primitive {
 // Its inputs are the array, the indices and the updates.
 class ScatterOp final : public Primitive {
  public:
-  ScatterOp(Combine combine, int axis)
-      : Primitive("scatter", Role::Kernel), combine_(combine), axis_(axis) {}
+  ScatterOp(Combine combine, int axis, bool follows_updates)
+      : Primitive("scatter", Role::Kernel),
+        combine_(combine),
+        axis_(axis),
+        follows_updates_(follows_updates) {}
 
   Attributes attributes() const override {
     return {{"axis", axis_}, {"combine", combine_, kCombineNames}};
@@ -62,9 +72,14 @@ class ScatterOp final : public Primitive {
   bool overwrites(size_t i) const override { return i == 0; }
   int axis_if_adding() const { return combine_ == Combine::Add ? axis_ : -1; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    outputs[0] = writable(backend, inputs[0]);
-    if (inputs[1].size() > 0)
-      backend.run(Scatter{combine_, axis_, inputs[1], inputs[2], outputs[0]});
+    const View &indices = inputs[1], &updates = inputs[2];
+    const bool follows = follows_updates_ && updates.size() >= inputs[0].size();
+    const Axes order =
+        follows ? order_of_runs(updates, indices, axis_) : axis_range(0, updates.rank());
+    outputs[0] = writable(backend, inputs[0], order);
+    if (indices.size() == 0) return true;
+    backend.run(Scatter{combine_, place_of(axis_, order), permuted(indices, order),
+                        permuted(updates, order), permuted(outputs[0], order)});
     return true;
   }
   // Combines the updates within a short array of just the elements that they touch, and sets those.
@@ -158,6 +173,7 @@ class ScatterOp final : public Primitive {
 
   Combine combine_;
   int axis_;
+  bool follows_updates_;
 };
 
 // Its result may be shorter than its input along the axis.
@@ -271,7 +287,8 @@ Array scatter(Combine combine, const Array& x, const Array& indices, const Array
   const Shape shape = with_extent(x.shape(), axis, indices.shape(axis));
   require_elements("scatter", x.shape(axis), shape);
   return make_node(
-      std::make_shared<ScatterOp>(combine, axis),
+      std::make_shared<ScatterOp>(combine, axis,
+                                  capabilities_of(x.device()).scatters_in_order_of_updates),
       {x, broadcast_to(as_index("scatter", indices), shape), broadcast_to(updates, shape)},
       x.spec());
 }

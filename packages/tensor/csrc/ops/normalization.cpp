@@ -5,6 +5,8 @@
 // u = x * shrink, for a power of two that keeps sums in range and changes no digit. Squares of u
 // are summed twice in one pass, the second time after a further shrinking, for rows where the first
 // sum overflows.
+#include "ops/normalization.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -47,10 +49,20 @@ class Normalize final : public Primitive {
     return {{"axes", axes_}, {"eps", eps_}, {"center", center_}};
   }
   Arrays decompose(const Arrays& in, const Specs& specs) const override {
+    return results(in, specs, false);
+  }
+
+  bool sums_wide(const Array& x) const {
+    return x.dtype() != DType::Float64 && x.size() > 0 && count_of(x) > 1 &&
+           capabilities_of(x.device()).has_fast_wide_sums;
+  }
+
+  Arrays results(const Arrays& in, const Specs& specs, bool wide) const {
     const Array &x = in[0], shrink = shrink_of(x, specs[1]), u = widened(x) * shrink;
     const bool images = has_pixels(in);
     // A row stays in cache between its two sums. Columns do not, so they are read only once.
-    const Moments found = !center_      ? about_zero(u, specs[1])
+    const Moments found = wide          ? in_float64(x, shrink, images)
+                          : !center_    ? about_zero(u, specs[1])
                           : images      ? of_channels(u, x.dtype())
                           : has_rows(x) ? of_rows(u)
                                         : of_columns(u, x.dtype());
@@ -178,6 +190,25 @@ class Normalize final : public Primitive {
     return center_ ? u - site.outputs[1] * shrink : u;
   }
 
+  // float64 holds any sum and square of narrower floats, so one pass over x is enough.
+  Moments in_float64(const Array& x, const Array& shrink, bool images) const {
+    const Array wide = astype(x, DType::Float64), factor = like(shrink, wide);
+    const auto mean_and_variance = [](const Normalize& over, const Array& terms) {
+      return std::pair(over.average(terms),
+                       reduce(Reduction::Spread, terms, over.axes_, true) / over.count_of(terms));
+    };
+    auto [mean, variance] = center_ ? mean_and_variance(images ? pixels() : *this, wide)
+                                    : std::pair(full(factor.spec(), 0), mean_square(wide));
+    if (images) {
+      const Normalize channels({axes_[0]}, eps_, center_);
+      const auto [overall, between] = mean_and_variance(channels, mean);
+      mean = overall, variance = channels.average(variance) + between;
+    }
+    const Array near = variance * (factor * factor);
+    return {like(mean * factor, shrink), like(near, shrink),
+            like(near * std::pow(further_shrink(x), 2), shrink)};
+  }
+
   Moments about_zero(const Array& u, const Spec& row) const {
     return {full(row, 0), mean_square(u), mean_square(u * further_shrink(u))};
   }
@@ -222,6 +253,12 @@ class Normalize final : public Primitive {
 };
 
 }  // namespace
+
+Arrays normalized_in_float64(const Node& node) {
+  const auto* norm = dynamic_cast<const Normalize*>(node.primitive.get());
+  return norm && norm->sums_wide(node.inputs[0]) ? norm->results(node.inputs, node.specs, true)
+                                                 : Arrays{};
+}
 
 Arrays normalize(const Array& x, const Array& weight, const Array& bias, const Axes& given,
                  double eps, bool center) {

@@ -124,6 +124,8 @@ inline constexpr const char* kCombineNames[] = {"set", "add", "multiply", "max",
 Array gather(const Array& x, const Array& indices, int axis);
 Array scatter(Combine combine, const Array& x, const Array& indices, const Array& updates,
               int axis);
+// As the Resample kernel. `places` and `weights` have the shape (1 or x.shape(0), taps, results).
+Array resample(const Array& x, const Array& places, const Array& weights, int axis);
 // Checks the indices, and counts negative ones from the end.
 Array wrap_index(const Array& indices, int64_t extent);
 // As int64, with negative ones made out of range instead of counting from the end.

@@ -37,8 +37,9 @@ double ulps(float got, double exact) {
 
 TEST_CASE("float32 functions are within 4 ulp of float64's on every instruction set", "[cpu]") {
   const std::vector<float> x = spread();
-  for (Op op : {Op::Exp, Op::Expm1, Op::Log, Op::Log1p, Op::Tanh, Op::Sigmoid, Op::Erf, Op::Erfinv,
-                Op::Sin, Op::Cos, Op::Sqrt, Op::Rsqrt, Op::Floor, Op::Round}) {
+  for (Op op :
+       {Op::Exp, Op::Expm1, Op::Log, Op::Log1p, Op::Tanh, Op::Sigmoid, Op::Erf, Op::Erfinv,
+        Op::Lgamma, Op::Digamma, Op::Sin, Op::Cos, Op::Sqrt, Op::Rsqrt, Op::Floor, Op::Round}) {
     const auto exact =
         run<double>(op_loop(op, DType::Float64), std::vector<double>(x.begin(), x.end()));
     for (frazil::Simd level : frazil::available_simd()) {

@@ -1,5 +1,6 @@
 """Runs each test of this folder with every instruction set."""
 
+import numpy as np
 import pytest
 
 import frazil.tensor as ft
@@ -13,3 +14,14 @@ def instruction_set(request):
     yield
     _native.set_simd(level)
     ft.set_num_threads(threads)
+
+
+@pytest.fixture
+def in_any_order(rng):
+    """Makes a tensor of an array's values, in a random memory order."""
+
+    def make(a):
+        order = rng.permutation(a.ndim)
+        return ft.asarray(a.transpose(order).copy()).transpose(*np.argsort(order).tolist())
+
+    return make

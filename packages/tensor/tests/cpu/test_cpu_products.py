@@ -73,3 +73,38 @@ def test_integer_products_are_exact_and_wrap_around(rng, dtype, bits):
     a, b = (rng.integers(-(2**bits), 2**bits, s) for s in ((2, 17, 40), (40, 19)))
     a, b = a.astype(dtype), b.astype(dtype)
     np.testing.assert_array_equal(ft.asarray(a) @ ft.asarray(b), a @ b)
+
+
+@pytest.mark.parametrize("depth", [128, 129, 777])
+def test_bfloat16_products(rng, depth):
+    ft.set_num_threads(3)
+    x, weight, bias = whole(rng, 70, depth), whole(rng, 131, depth), whole(rng, 131)
+    want = ft.asarray(np.asarray(x) @ np.asarray(weight).T + np.asarray(bias)).astype(ft.bfloat16)
+    got = F.linear(*(a.astype(ft.bfloat16) for a in (x, weight, bias)))
+    assert (got == want).all()
+
+
+@pytest.mark.parametrize(("a", "b"), [(2.0**-130, 2.0**100), (2.0**-66, 2.0**-66)])
+def test_bfloat16_products_keep_subnormal_numbers(a, b):
+    x, y = ft.full((64, 256), a, dtype=ft.bfloat16), ft.full((256, 64), b, dtype=ft.bfloat16)
+    np.testing.assert_array_equal((x @ y).astype(ft.float64), np.full((64, 64), 256 * a * b))
+
+
+@pytest.mark.parametrize("channels", [(24, 8), (8, 19)])
+def test_patches_that_do_not_overlap(rng, channels):
+    x, w = whole(rng, 2, channels[0], 6, 15), whole(rng, *channels[::-1], 2, 3)
+    y, pull = ft.vjp(lambda x, w: F.conv2d(x, w, stride=(2, 3)), x, w)
+    dy = whole(rng, *y.shape)
+    wanted = convolved(*map(np.asarray, (x, w, dy)), (2, 3), (0, 0), (1, 1), 1)
+    for got, want in zip((y, *pull(dy)), wanted, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("width", [3, 5, 7])
+@pytest.mark.parametrize("step", [1, 2])
+def test_depthwise_filters_that_slide(rng, width, step):
+    x, w = whole(rng, 2, 37, 9, 45), whole(rng, 37, 1, 3, width)
+    options = (1, step), (1, 2), (2, step), 37
+    y = F.conv2d(x, w, None, *options)
+    want = convolved(np.asarray(x), np.asarray(w), np.zeros(y.shape, np.float32), *options)[0]
+    np.testing.assert_array_equal(y, want)

@@ -1,7 +1,7 @@
 // The loops of depthwise.h, built once per instruction set.
 #include "cpu/depthwise.h"
 
-#include "cpu/simd/math.h"
+#include "cpu/simd/lanes.h"
 
 namespace frazil::tensor::cpu {
 namespace {
@@ -38,6 +38,40 @@ FRAZIL_INLINE void tile(const DepthwiseRow& row, int64_t channel, int64_t column
   }
 }
 
+constexpr int kSlidingColumns = kVectorBytes == 64 ? 14 : 7;
+
+// The forward pass where neighbouring columns share pixels, each of which is loaded just once.
+template <class T, int width>
+void slide(const DepthwiseRow& row, int64_t channels) {
+  using Vector = typename Lanes<T, kVectorBytes>::Vector;
+  constexpr int kCount = kSlidingColumns;
+  const int64_t pitch = row.pitch, step = row.column_step;
+  for (int64_t next = 0; next < row.columns; next += kCount) {
+    const int64_t column = next + kCount > row.columns ? row.columns - kCount : next;
+    for (int64_t c = 0; c < channels; c += kVectorBytes / sizeof(T)) {
+      Vector sums[kCount] = {};
+      for (int64_t tap = 0; tap < row.tap_count; tap += width) {
+        const T* x = static_cast<const T*>(row.x) + c + column * step + row.taps[tap];
+        Vector weights[width];
+#pragma GCC unroll 8
+        for (int s = 0; s < width; ++s)
+          weights[s] = load_as<Vector>(static_cast<const T*>(row.w) + c + (tap + s) * pitch);
+#pragma GCC unroll 24
+        for (int i = 0; i < kCount + width - 1; ++i, x += step) {
+          const Vector pixel = load_as<Vector>(x);
+#pragma GCC unroll 8
+          for (int s = 0; s < width; ++s) {
+            if (i >= s && i - s < kCount) sums[i - s] += pixel * weights[s];
+          }
+        }
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kCount; ++i)
+        store_as(static_cast<T*>(row.y) + c + (column + i) * pitch, sums[i]);
+    }
+  }
+}
+
 // The channels that fill no whole vector go to narrower ones.
 template <Convolution::Pass pass, class T, int lanes = kVectorBytes / sizeof(T)>
 void channels_from(const DepthwiseRow& row, int64_t first) {
@@ -56,7 +90,16 @@ void channels_from(const DepthwiseRow& row, int64_t first) {
 
 template <class T>
 void run(Convolution::Pass pass, const DepthwiseRow& row) {
-  if (pass == Convolution::Forward) return channels_from<Convolution::Forward, T>(row, 0);
+  if (pass == Convolution::Forward) {
+    const auto sliding = row.columns < kSlidingColumns ? nullptr
+                         : row.sliding == 3            ? slide<T, 3>
+                         : row.sliding == 5            ? slide<T, 5>
+                         : row.sliding == 7            ? slide<T, 7>
+                                                       : nullptr;
+    const int64_t done = sliding ? row.channels - row.channels % (kVectorBytes / sizeof(T)) : 0;
+    if (sliding) sliding(row, done);
+    return channels_from<Convolution::Forward, T>(row, done);
+  }
   if (pass == Convolution::InputGradient)
     return channels_from<Convolution::InputGradient, T>(row, 0);
   channels_from<Convolution::WeightGradient, T>(row, 0);

@@ -1,7 +1,7 @@
 // Vectorised loops for the most common ops, casts and reductions, built once per instruction set.
 #include "cpu/loop_templates.h"
-#include "cpu/simd/math.h"
-#include "cpu/simd/transpose.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/wide_math.h"
 #include "cpu/types.h"
 
 namespace frazil::tensor::cpu {
@@ -44,27 +44,6 @@ void sine(void* out, const void* a, const void*, const void*, int64_t n) {
   }
 }
 
-// For finite x > 0 and finite y. The work is in float64, so the result is rounded just once.
-FRAZIL_INLINE float positive_power(double x, double y) {
-  constexpr double kLn2 = 0.6931471805599453, kRounds = 0x1.8p52;
-  // x is 2^e m, with m within a factor of the root of two from 1, and log m is 2 atanh(s).
-  const uint64_t bits = __builtin_bit_cast(uint64_t, x),
-                 shifted = bits + (0x3ff0000000000000 - 0x3fe6a09e667f3bcd);
-  const double e = static_cast<int32_t>(shifted >> 52) - 1023;
-  const double m = __builtin_bit_cast(double, (shifted & 0xfffffffffffff) + 0x3fe6a09e667f3bcd);
-  const double s = (m - 1) / (m + 1);
-  double series = 0;
-#pragma GCC unroll 8
-  for (int k = 15; k > 0; k -= 2) series = series * (s * s) + 2 / (k * kLn2);
-  const double unbounded = y * (e + s * series);
-  const double t = unbounded > 200 ? 200 : unbounded < -200 ? -200 : unbounded;
-  const double rounded = t + kRounds, r = (t - (rounded - kRounds)) * kLn2;
-  double power = 1;
-#pragma GCC unroll 10
-  for (int k = 10; k > 0; --k) power = power * (r * (1.0 / k)) + 1;
-  return power * __builtin_bit_cast(double, (__builtin_bit_cast(uint64_t, rounded) + 1023) << 52);
-}
-
 // Squares and cubes, and their derivatives, are nearly all the powers in a network.
 void float_power(void* __restrict result, const void* a, const void* b, const void*, int64_t n) {
   float* out = static_cast<float*>(result);
@@ -93,6 +72,71 @@ void float_power(void* __restrict result, const void* a, const void* b, const vo
   }
 }
 
+// Poles, reflections and infinities are left to the portable expression.
+template <Op op, float (*f)(double)>
+void of_positives(void* __restrict result, const void* a, const void*, const void*, int64_t n) {
+  float* out = static_cast<float*>(result);
+  const float* x = static_cast<const float*>(a);
+  const auto is_ordinary = [&](int64_t i) { return (x[i] > 0) & (x[i] < kInfinity); };
+  int all_done = 1;
+  for (int64_t i = 0; i < n; ++i) {
+    out[i] = f(x[i]);
+    all_done &= is_ordinary(i);
+  }
+  for (int64_t i = 0; !all_done && i < n; ++i) {
+    if (!is_ordinary(i)) out[i] = Expression<op>::of(x[i], 0.0f, 0.0f);
+  }
+}
+
+// Processors divide vectors of floats, but not of integers. Below 2^52, a quotient in float64 never
+// rounds to a whole number that it has not reached.
+template <Op op, class T>
+void integer_division(void* __restrict result, const void* first, const void* second, const void*,
+                      int64_t n) {
+  constexpr int64_t kBound = int64_t{1} << (sizeof(T) == 8 ? 52 : 30);
+  const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
+  T beyond = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    beyond |= (a[i] < -kBound) | (a[i] > kBound) | (b[i] < -kBound) | (b[i] > kBound) | (b[i] == 0);
+  }
+  if (beyond) return apply<op, T>(result, first, second, nullptr, n);
+  for (int64_t i = 0; i < n; ++i) {
+    const double exact = static_cast<double>(a[i]) / static_cast<double>(b[i]);
+    const T truncated = static_cast<T>(exact);
+    const T quotient = truncated - (static_cast<double>(truncated) > exact);
+    static_cast<T*>(result)[i] = op == Op::FloorDivide ? quotient : a[i] - quotient * b[i];
+  }
+}
+
+// philox_bits, with each 32-bit word in the low half of a lane.
+void philox(void* __restrict out, const void* a, const void* b, const void* c, int64_t n) {
+  constexpr int kCount = kVectorBytes / 8, kWays = kVectorBytes == 64 ? 4 : 2;
+  const auto at = [](const void* p, int64_t i) { return static_cast<const uint64_t*>(p) + i; };
+  int64_t i = 0;
+  for (; kVectorBytes >= 32 && i + kWays * kCount <= n; i += kWays * kCount) {
+    Longs k0[kWays], k1[kWays], x0[kWays], x1[kWays], x2[kWays], x3[kWays];
+#pragma GCC unroll 4
+    for (int j = 0; j < kWays; ++j) {
+      k0[j] = load_as<Longs>(at(a, i + j * kCount)), k1[j] = k0[j] >> 32;
+      x0[j] = load_as<Longs>(at(c, i + j * kCount)), x1[j] = x0[j] >> 32;
+      x2[j] = load_as<Longs>(at(b, i + j * kCount)), x3[j] = x2[j] >> 32;
+    }
+    for (int round = 0; round < 10; ++round) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kWays; ++j) {
+        const Longs p = low_product(x0[j], 0xD2511F53), q = low_product(x2[j], 0xCD9E8D57);
+        x0[j] = q >> 32 ^ x1[j] ^ k0[j], x1[j] = q, k0[j] += 0x9E3779B9;
+        x2[j] = p >> 32 ^ x3[j] ^ k1[j], x3[j] = p, k1[j] += 0xBB67AE85;
+      }
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < kWays; ++j) {
+      store_as(static_cast<uint64_t*>(out) + i + j * kCount, x1[j] << 32 | (x0[j] & 0xffffffff));
+    }
+  }
+  apply<Op::Philox, uint64_t>(static_cast<uint64_t*>(out) + i, at(a, i), at(b, i), at(c, i), n - i);
+}
+
 template <class T, Op... ops>
 Loop among(Op op) {
   Loop loop = nullptr;
@@ -105,6 +149,12 @@ Loop arithmetic(Op op) {
   return among<T, Op::Negative, Op::Abs, Op::Sqrt, Op::Rsqrt, Op::Add, Op::Subtract, Op::Multiply,
                Op::Divide, Op::Maximum, Op::Minimum, Op::And, Op::Or, Op::Xor, Op::Equal,
                Op::NotEqual, Op::Less, Op::LessEqual, Op::Where>(op);
+}
+
+template <class T>
+Loop integer_loop(Op op) {
+  if (op == Op::FloorDivide) return integer_division<Op::FloorDivide, T>;
+  return op == Op::Remainder ? integer_division<Op::Remainder, T> : arithmetic<T>(op);
 }
 
 Loop float_loop(Op op) {
@@ -121,6 +171,8 @@ Loop float_loop(Op op) {
     case Op::Sin: return sine<0>;
     case Op::Cos: return sine<1>;
     case Op::Pow: return float_power;
+    case Op::Lgamma: return of_positives<Op::Lgamma, positive_lgamma>;
+    case Op::Digamma: return of_positives<Op::Digamma, positive_digamma>;
     // clang-format on
     default:
       if (const Loop loop = arithmetic<float>(op)) return loop;
@@ -180,11 +232,13 @@ Loop fast_op(Op op, DType dtype) {
       // clang-format off
     case DType::Float32: return float_loop(op);
     case DType::Float64: return arithmetic<double>(op);
-    case DType::Int32: return arithmetic<int32_t>(op);
-    case DType::Int64: return arithmetic<int64_t>(op);
+    case DType::Int32: return integer_loop<int32_t>(op);
+    case DType::Int64: return integer_loop<int64_t>(op);
+    case DType::UInt8: return among<uint8_t, Op::Equal, Op::NotEqual>(op);
     case DType::Bool:
       return among<bool, Op::And, Op::Or, Op::Xor, Op::Equal, Op::NotEqual, Op::Where>(op);
-    case DType::UInt64: return among<uint64_t, Op::Philox, Op::RightShift, Op::Add, Op::And>(op);
+    case DType::UInt64:
+      return op == Op::Philox ? philox : among<uint64_t, Op::RightShift, Op::Add, Op::And, Op::Or>(op);
     default: return nullptr;
       // clang-format on
   }
@@ -207,59 +261,17 @@ Loop fast_cast(DType from, DType to) {
     case pair(D::UInt8, D::Int64): return kCast<uint8_t, int64_t>;
     case pair(D::Int8, D::Int64): return kCast<int8_t, int64_t>;
     case pair(D::Int32, D::Int64): return kCast<int32_t, int64_t>;
+    case pair(D::Float32, D::Bool): return kCast<float, bool>;
+    case pair(D::Int32, D::UInt8): return kCast<int32_t, uint8_t>;
     case pair(D::Int64, D::UInt64): return kCast<int64_t, uint64_t>;
     default: return nullptr;
       // clang-format on
   }
 }
 
-Fold fast_fold(Reduction reduction, DType dtype, bool columns) {
-  if (dtype == DType::Float32) return fold_for<float>(reduction, columns);
-  if (dtype == DType::Float64) return fold_for<double>(reduction, columns);
-  return dtype == DType::Int64 ? fold_for<int64_t>(reduction, columns) : nullptr;
-}
-
 RowLoop row_loop(Op op, DType dtype, bool first) {
   if (dtype == DType::Float32) return row_loop_for<float>(op, first);
   return dtype == DType::Float64 ? row_loop_for<double>(op, first) : nullptr;
-}
-
-void transpose_words(void* out, int64_t out_pitch, const void* in, int64_t pitch, int64_t rows,
-                     int64_t columns) {
-  if (rows < kLanes || columns < kLanes) {
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) {
-        static_cast<uint32_t*>(out)[j * out_pitch + i] =
-            static_cast<const uint32_t*>(in)[i * pitch + j];
-      }
-    }
-    return;
-  }
-  // The last square of each side overlaps the one before it.
-  for (int64_t down = 0; down < rows; down += kLanes) {
-    for (int64_t across = 0; across < columns; across += kLanes) {
-      const int64_t i = down + kLanes > rows ? rows - kLanes : down;
-      const int64_t j = across + kLanes > columns ? columns - kLanes : across;
-      Floats square[kLanes];
-#pragma GCC unroll 16
-      for (int k = 0; k < kLanes; ++k)
-        square[k] = load(static_cast<const float*>(in) + (i + k) * pitch + j);
-      transpose(square);
-#pragma GCC unroll 16
-      for (int k = 0; k < kLanes; ++k)
-        store(static_cast<float*>(out) + (j + k) * out_pitch + i, square[k]);
-    }
-  }
-}
-
-void repeat(void* out, const void* values, int64_t rows, int64_t length, int bytes) {
-  with_size(bytes, [&](auto element) {
-    using T = decltype(element);
-    for (int64_t i = 0; i < rows; ++i) {
-      const T value = static_cast<const T*>(values)[i];
-      for (int64_t j = 0; j < length; ++j) static_cast<T*>(out)[i * length + j] = value;
-    }
-  });
 }
 
 }  // namespace FRAZIL_SIMD

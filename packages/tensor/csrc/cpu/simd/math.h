@@ -106,16 +106,17 @@ FRAZIL_INLINE Floats vsigmoid(Floats x) {
   return (x < 0.0f ? e : splat(1.0f)) / (1.0f + e);
 }
 
-// Least-squares fits at Chebyshev nodes: erf(a) / a - 1 in a^2 on [0, 1], and log erfc(a) in
-// a - 2.5 on [1, 4]. Past 4, erf rounds to 1.
+// Fits of erf(a) / a - 1 in a^2 on [0, 1], and of the fourth root of erfc(a) in a - 1 on [1, 4].
+// Past 4, erf rounds to 1.
 FRAZIL_INLINE Floats verf(Floats x) {
   const Floats a = at_most(vabs(x), 4.0f);
   const Floats near =
       a + a * polynomial(a * a, 0.128379166f, -0.37612626f, 0.112835974f, -0.0268543288f,
                          0.00518931216f, -0.000801885501f, 7.88249745e-05f);
-  const Floats far =
-      1.0f - vexp(polynomial(a - 2.5f, -7.80681515f, -5.35268307f, -0.943904579f, -0.0108670965f,
-                             0.00217557815f, -0.000405256869f, 7.83002033e-05f, -1.81733612e-05f));
+  const Floats root =
+      polynomial(a - 1.0f, 0.629769564f, -0.415488303f, 0.00436594384f, 0.0505842529f,
+                 -0.00315330201f, -0.0062531135f, 0.001860291f, -0.000163287943f);
+  const Floats square = root * root, far = 1.0f - square * square;
   return with_sign_of(a < 1.0f ? near : far, x);
 }
 
@@ -136,12 +137,12 @@ FRAZIL_INLINE Floats verfinv(Floats x) {
 // sin(x + quarter_turns pi / 2), for |x| <= kTrigLimit. The reduction is done in float64.
 constexpr float kTrigLimit = 1e5f;
 FRAZIL_INLINE Floats vsin_shifted(Floats x, uint32_t quarter_turns) {
-  using Doubles = double __attribute__((vector_size(2 * kVectorBytes)));
+  using Wide = double __attribute__((vector_size(2 * kVectorBytes)));
   const Floats rounded = x * 0.636619772f + kRounder;
   const Words quadrant = (Words)rounded + quarter_turns;
-  const Doubles k = __builtin_convertvector(rounded - kRounder, Doubles);
+  const Wide k = __builtin_convertvector(rounded - kRounder, Wide);
   const Floats r = __builtin_convertvector(
-      (__builtin_convertvector(x, Doubles) - k * 1.5707963267341256) - k * 6.077100506506192e-11,
+      (__builtin_convertvector(x, Wide) - k * 1.5707963267341256) - k * 6.077100506506192e-11,
       Floats);
   const Floats z = r * r;
   const Floats sine = r + r * z * polynomial(z, -1 / 6.f, 1 / 120.f, -1 / 5040.f, 1 / 362880.f);

@@ -9,7 +9,19 @@ namespace {
 // With a row of the panel and one repeated element, the sums fill the registers: 32 or 16.
 constexpr int kVectors = kVectorBytes == 64 ? 4 : 2, kWidth = kVectors * kLanes;
 
-template <int vectors>
+template <bool pairs>
+FRAZIL_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+  if constexpr (pairs) {
+#if FRAZIL_SIMD_BYTES == 64
+    // The intrinsic would need a copy of this file for one more instruction set.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#endif
+  } else {
+    sum += a * b;
+  }
+}
+
+template <bool pairs, int vectors>
 void multiply_whole(const Tile& t) {
   Floats sums[kTileRows][vectors] = {};
 #pragma GCC unroll 8
@@ -27,9 +39,9 @@ void multiply_whole(const Tile& t) {
       for (int j = 0; j < vectors; ++j) row[j] = load(b + j * kLanes);
 #pragma GCC unroll 8
       for (int i = 0; i < kTileRows; ++i) {
-        const Floats a = splat(runs[i][k]);
+        const Floats a = (Floats)(Words{} + __builtin_bit_cast(uint32_t, runs[i][k]));
 #pragma GCC unroll 4
-        for (int j = 0; j < vectors; ++j) sums[i][j] += a * row[j];
+        for (int j = 0; j < vectors; ++j) add_product<pairs>(sums[i][j], a, row[j]);
       }
     }
   }
@@ -46,18 +58,19 @@ void multiply_whole(const Tile& t) {
   }
 }
 
-template <int vectors = kVectors>
+template <bool pairs, int vectors = kVectors>
 void multiply(const Tile& t) {
   if constexpr (vectors > 1) {
-    if (t.columns <= (vectors - 1) * kLanes) return multiply<vectors - 1>(t);
+    if (t.columns <= (vectors - 1) * kLanes) return multiply<pairs, vectors - 1>(t);
   }
-  if (t.rows == kTileRows && t.columns == vectors * kLanes) return multiply_whole<vectors>(t);
+  if (t.rows == kTileRows && t.columns == vectors * kLanes)
+    return multiply_whole<pairs, vectors>(t);
   float spare[kTileRows * kWidth];
   Tile whole = t;
   whole.start = nullptr;
   whole.c = spare;
   whole.pitch = kWidth;
-  multiply_whole<vectors>(whole);
+  multiply_whole<pairs, vectors>(whole);
   for (int i = 0; i < t.rows; ++i) {
     float *sums = spare + i * kWidth, *c = t.c + i * t.pitch;
     for (int j = 0; t.start && j < t.columns; ++j) sums[j] += t.start[i * t.start_pitch + j];
@@ -107,9 +120,18 @@ namespace FRAZIL_SIMD {
 
 const PanelKernels* panel_kernels() {
   if constexpr (kVectorBytes >= 32) {
-    static constexpr PanelKernels kernels{kWidth, multiply<>, pack};
+    static constexpr PanelKernels kernels{kWidth, multiply<false>, pack};
     return &kernels;
   }
+  return nullptr;
+}
+
+const PanelKernels* pair_kernels() {
+#if FRAZIL_SIMD_BYTES == 64
+  // Only AMD's processors issue this instruction as often as a multiply-add.
+  static constexpr PanelKernels kernels{kWidth, multiply<true>, pack};
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")) return &kernels;
+#endif
   return nullptr;
 }
 

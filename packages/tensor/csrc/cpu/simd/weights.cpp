@@ -1,11 +1,7 @@
 // The loops of weights.h, built once per instruction set.
 #include "cpu/weights.h"
 
-#include "cpu/simd/math.h"
-
-#if FRAZIL_SIMD_BYTES > 16
-#include <immintrin.h>
-#endif
+#include "cpu/simd/lanes.h"
 
 namespace frazil::tensor::cpu {
 namespace {

@@ -34,6 +34,11 @@ def recording_annotations() -> Iterator[list[Annotation]]:
         _recorded.reset(token)
 
 
+def prefers_cpu_form(x: Tensor) -> bool:
+    """Whether to use a form that is faster only on the CPU. An exported model may run anywhere."""
+    return x.device.type == "cpu" and _recorded.get() is None
+
+
 def annotated(result: Tensor, name: str, x: Tensor, /, **settings: Any) -> Tensor:
     """`result`, which the operation `name` made of x."""
     if (recorded := _recorded.get()) is None:

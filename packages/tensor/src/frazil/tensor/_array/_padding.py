@@ -9,12 +9,15 @@ from .. import _native
 from .._arguments import check_tabulated, normalize_axis, one_of, replaced
 from .._native import Device, Tensor
 from .._typing import Ints, Scalar
+from ._annotations import prefers_cpu_form
 from ._creation import asarray
 from ._graph_cache import cached_graph
 from ._indexing import take
 from ._manipulation import broadcast_to, expand_dims, flatten, reshape
 from ._nonzero import concrete_size
 from ._reductions import cumulative_sum
+
+_FEWEST_IMAGES = 8
 
 
 def _sources(mode: str, size: int, before: int, after: int, device: Device) -> Tensor:
@@ -80,7 +83,7 @@ def pad(
     widths = np.broadcast_to(given, (x.ndim, 2))
     if mode == "constant":
         return _native.pad(x, widths[:, 0].tolist(), widths[:, 1].tolist(), constant_values)
-    x = Tensor(x)
+    x, sources = Tensor(x), {}
     for axis, width in enumerate(widths):
         if width.any():
             if not x.shape[axis]:
@@ -89,7 +92,19 @@ def pad(
                 )
             before, after = width.tolist()
             check_tabulated(f"pad, in mode {mode!r}", before + x.shape[axis] + after)
-            x = take(x, _sources(mode, x.shape[axis], before, after, x.device), axis=axis)
+            sources[axis] = _sources(mode, x.shape[axis], before, after, x.device)
+    for axis in list(sources):
+        # A table for two neighbouring axes saves a pass, and is small if many images share it.
+        if (
+            axis in sources
+            and axis + 1 in sources
+            and x.size >= _FEWEST_IMAGES * x.shape[axis] * x.shape[axis + 1]
+            and prefers_cpu_form(x)
+        ):
+            places = sources.pop(axis)[:, None] * x.shape[axis + 1] + sources.pop(axis + 1)
+            x = take(x.flatten(axis, axis + 1), places, axis=axis)
+        elif axis in sources:
+            x = take(x, sources[axis], axis=axis)
     return x
 
 

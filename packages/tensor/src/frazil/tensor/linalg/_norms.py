@@ -7,8 +7,9 @@ from typing import Literal
 from .._arguments import normalize_axes, one_of
 from .._array import _elementwise as E
 from .._array import _reductions as R
+from .._array._annotations import prefers_cpu_form
 from .._array._creation import asarray
-from .._array._dtypes import astype, finfo
+from .._array._dtypes import astype, finfo, float32, float64
 from .._array._graph_cache import cached_graph
 from .._array._manipulation import expand_dims, moveaxis, squeeze
 from .._native import Tensor
@@ -85,6 +86,11 @@ def vector_norm(
     elif ord in (0, 1):
         sizes = E.abs(wide) if ord else astype(wide != 0, finfo(wide).dtype)
         result = R.sum(sizes, axis=axes, keepdims=True)
+    elif ord == 2 and wide.dtype is float32 and prefers_cpu_form(x):
+        # float64 holds these squares, which spares the pass that finds a scale.
+        exact = astype(wide, float64)
+        total = R.sum(exact * exact, axis=axes, keepdims=True)
+        result = astype(E.where(total == 0, 0.0, E.sqrt(E.where(total == 0, 1.0, total))), float32)
     else:
         result = E.multiply(*factored_norm(wide, axes, float(ord)))
     return _like(result if keepdims else squeeze(result, axes), x)

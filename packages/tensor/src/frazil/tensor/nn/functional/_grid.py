@@ -12,10 +12,10 @@ from ..._arguments import as_ints, check_tabulated, one_of
 from ..._array import _elementwise as E
 from ..._array._dtypes import float64, int64, widen
 from ..._array._graph_cache import cached_graph
-from ..._array._manipulation import expand_dims
+from ..._array._manipulation import concat, expand_dims
 from ..._docs import shared_docs
 from ..._native import Tensor
-from ._resampling import cubic_kernel
+from ._resampling import cubic_kernel, has_kernel
 
 _docs = shared_docs("""
     Args:
@@ -157,9 +157,16 @@ def grid_sample(
             taps.append((index, inside, weight))
         axes.append(taps)
     pixels = widen(input).flatten(2)
-    y: Any = 0
+    corners = []
     for corner in itertools.product(*axes):
         indices, insides, weights = zip(*corner, strict=True)
-        values = _native.gather(pixels, sum(indices[1:], indices[0]), 2)
-        y = y + E.where(functools.reduce(operator.and_, insides), values, 0) * math.prod(weights)
+        index, inside = sum(indices[1:], indices[0]), functools.reduce(operator.and_, insides)
+        corners.append((index, inside, math.prod(weights)))
+    y: Any = 0
+    if has_kernel(pixels, len(corners)) and points.dtype is pixels.dtype:
+        places = concat([E.where(inside, index, -1) for index, inside, _ in corners], axis=1)
+        y = _native.resample(pixels, places, concat([c[2] for c in corners], axis=1), 2)
+    else:
+        for index, inside, weight in corners:
+            y = y + E.where(inside, _native.gather(pixels, index, 2), 0) * weight
     return y.reshape(*input.shape[:2], *grid.shape[1:-1]).astype(input.dtype)

@@ -16,7 +16,7 @@ from ..._docs import shared_docs
 from ..._native import Tensor
 from ..._typing import Ints
 from ._convolution import batched, unbatched
-from ._resampling import Reader, axis_order, resample
+from ._resampling import Reader, axis_order, has_kernel, resample
 
 _OutputSize = int | Sequence[int | None]
 
@@ -152,6 +152,9 @@ def _adaptive(
 
     def mix(numbers: Tensor, read: Reader) -> Tensor:
         places, inside = adaptive_windows(numbers, extent, size)
+        if pool is _window_means and has_kernel(x, longest):
+            sums = read.weighted(E.where(inside, places, -1).T, inside.T.astype(x.dtype))
+            return sums / expand_dims(inside.sum(axis=-1), range(1, x.ndim - axis))
         windows = moveaxis(read(places), axis + 1, -1)
         return pool(windows, expand_dims(inside, range(1, x.ndim - axis)))
 

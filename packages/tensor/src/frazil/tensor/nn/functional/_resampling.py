@@ -6,19 +6,44 @@ memory of a signal's own values, so a long axis is done in blocks.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ... import _native
 from ..._arguments import check_tabulated
 from ..._array import _elementwise as E
+from ..._array._annotations import prefers_cpu_form
+from ..._array._dtypes import float32, float64
 from ..._array._indexing import take
 from ..._array._manipulation import concat, narrow
 from ..._native import Tensor
 
-# Gives the elements at some positions of the axis, which the positions' own axes replace.
-Reader = Callable[[Tensor], Tensor]
-
 _BLOCK = 1 << 20  # Positions that are not worth dividing.
 _MOST_BLOCKS = 32
+_MOST_TAPS = 64  # The kernel adds them one after another, which longer sums would not survive.
+
+
+def has_kernel(x: Tensor, taps: int) -> bool:
+    """Whether `_native.resample` is the way to add up so many weighted elements of x."""
+    return x.dtype in (float32, float64) and taps <= _MOST_TAPS and prefers_cpu_form(x)
+
+
+class Reader(NamedTuple):
+    """Reads an axis, of which x is the part from `start` on."""
+
+    x: Tensor
+    axis: int
+    start: int = 0
+
+    def _within(self, places: Tensor) -> Tensor:
+        return places - self.start if self.start else places
+
+    def __call__(self, places: Tensor) -> Tensor:
+        """The elements at these places, whose own axes replace the axis."""
+        return take(self.x, self._within(places), axis=self.axis)
+
+    def weighted(self, places: Tensor, weights: Tensor) -> Tensor:
+        """Sums over the first axis of two matrices, where -1 reads a zero. Needs `has_kernel`."""
+        return _native.resample(self.x, self._within(places)[None], weights[None], self.axis)
 
 
 def resample(
@@ -39,7 +64,7 @@ def resample(
     check_tabulated(op, extent, count)
     blocks = min(-(-count * taps // _BLOCK), count, _MOST_BLOCKS)
     if blocks == 1:
-        return mix(_native.iota((count,), x.device), lambda places: take(x, places, axis=axis))
+        return mix(_native.iota((count,), x.device), Reader(x, axis))
 
     def block(first: int, last: int) -> Tensor:
         # Reading a slice keeps the block's gradient as small as the block.
@@ -49,7 +74,7 @@ def resample(
         stop = min(max(math.ceil(high) + margin, 1), extent)
         part = narrow(x, axis, start, stop - start)
         numbers = _native.iota((last - first,), x.device) + first
-        return mix(numbers, lambda places: take(part, places - start, axis=axis))
+        return mix(numbers, Reader(part, axis, start))
 
     return concat(
         [block(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)], axis=axis

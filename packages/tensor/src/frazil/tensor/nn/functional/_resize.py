@@ -9,13 +9,14 @@ from ..._arguments import as_ints, expand, one_of
 from ..._array import _elementwise as E
 from ..._array import _padding
 from ..._array._annotations import annotated
+from ..._array._creation import ones
 from ..._array._dtypes import float32, float64, int64, widen
 from ..._array._graph_cache import cached_graph
 from ..._array._manipulation import expand_dims, narrow, unstack
 from ..._native import Tensor
 from ..._typing import Ints
 from ._pooling import adaptive_average
-from ._resampling import Reader, axis_order, cubic_kernel, resample
+from ._resampling import Reader, axis_order, cubic_kernel, has_kernel, resample
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 # The number of spatial axes that each interpolating mode takes.
@@ -111,13 +112,20 @@ def _filtered(
             if cubic
             else E.maximum(1 - distance, 0)
         )
-        weights = expand_dims(weights.astype(x.dtype), range(2, x.ndim - axis + 1))
+        weights = weights.astype(x.dtype)
         if not antialias:
-            terms = read(E.minimum(E.maximum(places, 0), extent - 1))
+            places = E.minimum(E.maximum(places, 0), extent - 1)
+        # With antialiasing, a NaN or an infinity outside the filter must not reach the result.
+        if has_kernel(x, taps):
+            if antialias:
+                places, weights = E.where(weights == 0, -1, places), weights / weights.sum(0)
+            return read.weighted(places, weights)
+        weights = expand_dims(weights, range(2, x.ndim - axis + 1))
+        if not antialias:
+            terms = read(places)
             return functools.reduce(
                 E.add, map(E.multiply, unstack(terms, axis=axis), unstack(weights))
             )
-        # A NaN or an infinity outside the filter must not reach the result.
         terms = E.where(weights == 0, 0, read(places)) * (weights / weights.sum(0))
         return terms.sum(axis=axis)
 
@@ -136,7 +144,12 @@ def _nearest(x: Tensor, axis: int, count: int, scale: float, offset: float) -> T
 
     def mix(numbers: Tensor, read: Reader) -> Tensor:
         places = ((numbers.astype(dtype) + offset) * scale).astype(int64)
-        return read(E.minimum(places, extent - 1))
+        places = E.minimum(places, extent - 1)
+        if has_kernel(x, 1):  # Its gradient needs no array of zeros to add to.
+            return read.weighted(
+                places[None], ones((1, len(places)), dtype=x.dtype, device=x.device)
+            )
+        return read(places)
 
     return resample("interpolate", x, axis, count, lambda i: i * scale, 1, mix)
 
