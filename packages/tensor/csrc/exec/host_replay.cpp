@@ -29,8 +29,8 @@ struct TapeBuffer final : Buffer {
   std::vector<Line> lines;
 };
 
-// Takes generated kernels: runs each, and keeps it with all the memory that it uses. No buffer then
-// has a single owner, so none is used twice.
+// Takes the kernels that no back end may decline: runs each, and keeps it with all the memory that
+// it uses. No buffer then has a single owner, so none is used twice.
 class Preparer final : public Backend {
  public:
   std::shared_ptr<Buffer> allocate_bytes(size_t size) override {
@@ -42,13 +42,13 @@ class Preparer final : public Backend {
   bool try_run(const Fused& kernel) override {
     return host_.try_prepare(kernel, kernels_) && (run_new(), true);
   }
+  void run(const Scan& kernel) override { add(kernel); }
+  void run(const ArgSort& kernel) override { add(kernel); }
+  void run(const Gather& kernel) override { add(kernel); }
+  void run(const Scatter& kernel) override { add(kernel); }
 
   void upload(void*, const void*, size_t) override { throw NotRecordable(); }
   void download(void*, const void*, size_t) override { throw NotRecordable(); }
-  void run(const Scan&) override { throw NotRecordable(); }
-  void run(const ArgSort&) override { throw NotRecordable(); }
-  void run(const Gather&) override { throw NotRecordable(); }
-  void run(const Scatter&) override { throw NotRecordable(); }
 
   ~Preparer() override { bytes_in_tapes -= charged_; }
 
@@ -62,6 +62,12 @@ class Preparer final : public Backend {
   }
 
  private:
+  template <class Kernel>
+  void add(const Kernel& kernel) {
+    kernels_.emplace_back([kernel, &host = host_backend()] { host.run(kernel); });
+    run_new();
+  }
+
   void run_new() {
     while (done_ < kernels_.size()) charge(kKernelBytes), kernels_[done_++]();
   }
@@ -77,6 +83,16 @@ class Preparer final : public Backend {
   size_t done_ = 0;
   int64_t charged_ = 0;
 };
+
+// Whether all of the step's work goes to kernels that a Preparer takes.
+bool can_be_prepared(const Step& step) {
+  if (!step.nests.empty() || is_view(step)) return true;
+  for (const char* name : {"gather", "scatter", "argsort", "cumulative_sum", "cumulative_prod",
+                           "concat", "pad", "slice_update", "overlap_add"}) {
+    if (step.primitive->is(name)) return true;
+  }
+  return false;
+}
 
 void copy_result(const View& from, const View& to) {
   if (from.strides != to.strides) return host_backend().copy(from, to);
@@ -96,10 +112,10 @@ class HostReplay::Tape {
     const Poll never;
     Stepper stepper(never, &preparer_);
     for (const Step& step : schedule.steps) {
-      if (step.nests.empty() && !is_view(step)) {
-        add_primitive(schedule, step, values);
-      } else {
+      if (can_be_prepared(step)) {
         stepper.run(schedule, step, values);
+      } else {
+        add_primitive(schedule, step, values);
       }
     }
     for (int id : schedule.outputs) add_output(schedule, values[id]);
@@ -168,7 +184,7 @@ class HostReplay::Tape {
     }
   }
 
-  // A primitive allocates its own results, which are then copied to fixed places.
+  // Any other primitive allocates its own results, which are then copied to fixed places.
   void add_primitive(const Schedule& schedule, const Step& step, Views& values) {
     Views inputs, places;
     for (int id : step.inputs) inputs.push_back(values[id]);
@@ -236,8 +252,10 @@ std::unique_ptr<HostReplay> HostReplay::of(const Schedule& schedule) {
       continue;
     }
     count(step.outputs, bytes);
-    saved += kBytesPerKernel * step.nests.size();
-    if (!step.nests.empty()) continue;
+    if (can_be_prepared(step)) {
+      saved += kBytesPerKernel * std::max<size_t>(step.nests.size(), 1);
+      continue;
+    }
     if (!step.primitive->is_pure() || step.primitive->is_user_defined()) return nullptr;
     count(step.outputs, copied);
   }

@@ -18,6 +18,8 @@ FUNCTIONS = {
     "spread": lambda m, x: m.var(x, axis=0),
     "positions": lambda m, x: m.argmax(m.sin(x), axis=1),
     "primitives": lambda m, x: m.cumsum(m.sort(x * 2, axis=1) + 1, axis=0) @ m.tanh(x).T,
+    "placements": lambda m, x: m.pad(m.concat([x, m.roll(x, 2, axis=1)]), 1),
+    "lookups": lambda m, x: m.take_along_axis(x, m.argsort(x * x, axis=1), axis=1),
     "a copying reshape": lambda m, x: m.reshape((x + 1).T, (-1,))[::-3] * 2,
     "nothing": lambda m, x: m.sum(x[:0] + 1, axis=0) + x[0],
 }
@@ -51,6 +53,13 @@ def test_each_run_has_its_own_inputs_and_results(name, layout, mode):
     for result, (_, values) in zip(results, given, strict=True):
         np.testing.assert_allclose(result.numpy(), function(np, values), rtol=1e-12, atol=1e-12)
     assert results[RUNS].numpy().tobytes() == results[0].numpy().tobytes()
+
+
+@MODES
+def test_a_scatter_starts_afresh_in_each_run(mode):
+    run, x = mode(lambda x, i: x.at[i].add(1.0)), ft.asarray([1.0, 2.0])
+    for i in [0, 1] * RUNS:
+        assert run(x, ft.asarray([i, i])).tolist() == [[3, 2], [1, 4]][i]
 
 
 @MODES

@@ -41,7 +41,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
         (5, 2, 4)
     """
     x1, x2 = lowered(x1, x2)
-    return _native.matmul(x1, x2, tf32=uses_tf32("products"))
+    return _native.matmul(x1, x2, uses_tf32("products"))
 
 
 @cached_graph

@@ -405,6 +405,7 @@ def take(x: Tensor, indices: Any, /, *, axis: int | None = None) -> Tensor:
 
 
 @_take_docs
+@cached_graph
 def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     """Picks elements along an axis, with indices of their own for each line of the tensor.
 

@@ -29,6 +29,7 @@ from .._typing import DeviceLike, Ints
 from ._random import draw_bits
 
 _Number = Tensor | float
+_LARGEST = finfo(float32).max, finfo(float64).max
 
 _docs = shared_docs("""
     Args:
@@ -104,7 +105,7 @@ def uniform(
     if not isinstance(low, Tensor) and not isinstance(high, Tensor):
         if not low <= high:
             raise ValueError(f"uniform: low={low} must not exceed high={high}")
-        if not high - low <= finfo(float64 if dtype is float64 else float32).max:
+        if not high - low <= _LARGEST[dtype is float64]:
             raise ValueError(f"uniform: the width of [{low}, {high}) overflows {dtype}")
     return _uniform(draw_bits("uniform", shape, key, device, low, high), low, high, dtype)
 
