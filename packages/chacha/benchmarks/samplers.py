@@ -266,9 +266,9 @@ SECTIONS = {
 
 
 def report(case: str, count: int, calls: dict[str, Call]) -> None:
-    """The median of seven turns of about 10 ms each."""
+    """The median of fifteen turns of about 10 ms each."""
     once = max(race(calls, 1, 1).values())
-    seconds = race(calls, int(np.clip(0.01 / once, 2, 200)), 7)
+    seconds = race(calls, int(np.clip(0.01 / once, 2, 200)), 15)
     ours, *peers = seconds.values()
     ratio = f"{peers[0] / ours:5.2f}x" if peers else ""
     times = "; ".join(f"{name} {1e6 * value:.4g}" for name, value in seconds.items())
