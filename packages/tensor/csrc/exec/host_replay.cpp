@@ -87,8 +87,9 @@ class Preparer final : public Backend {
 // Whether all of the step's work goes to kernels that a Preparer takes.
 bool can_be_prepared(const Step& step) {
   if (!step.nests.empty() || is_view(step)) return true;
-  for (const char* name : {"gather", "scatter", "argsort", "cumulative_sum", "cumulative_prod",
-                           "concat", "pad", "slice_update", "overlap_add"}) {
+  for (const char* name :
+       {"gather", "scatter", "argsort", "cumulative_sum", "cumulative_prod", "concat", "pad",
+        "slice_update", "overlap_add", "max_pool", "max_pool_gradient"}) {
     if (step.primitive->is(name)) return true;
   }
   return false;

@@ -24,12 +24,15 @@ bool is_differentiated(const Array& x) {
   return x.node()->retention && x.node()->retention->active;
 }
 
-// Whether the work since `since` is all generated code and lookups, and no sort, product or solver.
+// Whether the work since `since` is all generated code and moves of data, and no sort, product or
+// solver.
 bool is_cheap(const Arrays& results, uint64_t since) {
   for (const auto& node :
        collect(results, [&](const Node& n) { return n.id >= since && is_pending(n); })) {
     const Primitive& primitive = *node->primitive;
-    if (primitive.role() == Role::Kernel && !primitive.is_lookup()) return false;
+    const bool moves = primitive.is_lookup() || primitive.is("resample") ||
+                       primitive.is("concat") || primitive.is("pad");
+    if (primitive.role() == Role::Kernel && !moves) return false;
     if (primitive.role() != Role::Composite) continue;
     const uint64_t next = next_node_id();
     if (!is_cheap(primitive.decompose(node->inputs, node->specs), next)) return false;

@@ -63,6 +63,17 @@ def test_a_scatter_starts_afresh_in_each_run(mode):
 
 
 @MODES
+def test_pooling_and_its_gradient(mode):
+    run = mode(ft.value_and_grad(lambda x: ft.nn.functional.max_pool1d(x, 2, padding=1).sum()))
+    for seed in range(RUNS):
+        x = np.random.default_rng(seed).standard_normal(6)
+        chosen = np.concatenate([[1], x[1:5] == x[1:5].reshape(2, 2).max(1).repeat(2), [1]])
+        value, gradient = computed(run(ft.asarray(x[None])))
+        assert gradient.tolist() == [chosen.tolist()]
+        assert value.item() == pytest.approx(x @ chosen)
+
+
+@MODES
 def test_results_that_are_views(mode):
     def function(x):
         y = x * 2
