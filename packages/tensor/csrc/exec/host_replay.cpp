@@ -12,8 +12,8 @@ namespace {
 constexpr int kRunsBeforeRecording = 2;
 // In bytes: of one schedule's values, and of all recordings together with their kernels.
 constexpr int64_t kLargest = 256 << 10, kAllTapes = 32 << 20, kKernelBytes = 2 << 10;
-// Copying this much takes as long as binding one generated kernel.
-constexpr int64_t kBytesPerKernel = 8 << 10;
+// Copying this much takes as long as binding one kernel.
+constexpr int64_t kBytesPerKernel = 16 << 10;
 
 std::atomic<int64_t> bytes_in_tapes{0};
 
@@ -57,6 +57,7 @@ class Preparer final : public Backend {
     kernels_.push_back(std::move(kernel));
     charge(kKernelBytes), ++done_;
   }
+  int64_t size() const { return kernels_.size(); }
   void run_again() const {
     for (const auto& kernel : kernels_) kernel();
   }
@@ -74,7 +75,8 @@ class Preparer final : public Backend {
 
   void charge(int64_t bytes) {
     charged_ += bytes;
-    if ((bytes_in_tapes += bytes) > kAllTapes) throw NotRecordable();
+    // A reshape that must copy a broadcast can be far larger than its plan's other values.
+    if ((bytes_in_tapes += bytes) > kAllTapes || bytes > kLargest) throw NotRecordable();
   }
 
   PreparesKernels& host_ = dynamic_cast<PreparesKernels&>(host_backend());
@@ -120,6 +122,8 @@ class HostReplay::Tape {
       }
     }
     for (int id : schedule.outputs) add_output(schedule, values[id]);
+    for (const View& input : inputs_) cost_ += input.buffer->bytes;
+    if (cost_ >= kBytesPerKernel * preparer_.size()) throw NotRecordable();
   }
 
   bool fits(const Views& inputs) const {
@@ -201,8 +205,10 @@ class HostReplay::Tape {
       }
       const auto buffer = preparer_.allocate_bytes(result.size() * size_of(result.dtype));
       places.push_back({buffer, 0, result.shape, result.strides, result.dtype});
+      cost_ += buffer->bytes;
       copy_result(result, values[step.outputs[i]] = places.back());
     }
+    cost_ += kBytesPerKernel;  // This kernel is bound in each run.
     preparer_.keep([compute, places] {
       const Views results = compute();
       for (size_t i = 0; i < places.size(); ++i) copy_result(results[i], places[i]);
@@ -225,42 +231,36 @@ class HostReplay::Tape {
     const auto earlier = std::find_if(outputs_.begin(), outputs_.end(), is_same);
     if (earlier != outputs_.end()) output.earlier = static_cast<int>(earlier - outputs_.begin());
     output.memory = view.buffer.get();
+    if (output.earlier < 0) cost_ += view.buffer->bytes;
   }
 
   Preparer preparer_;
   Views inputs_;
   std::vector<Output> outputs_;
+  int64_t cost_ = 0;  // Of a run, besides its kernels' work, as so many bytes copied.
 };
 
 std::unique_ptr<HostReplay> HostReplay::of(const Schedule& schedule) {
   if (!schedule.options.has(Pass::Arena) || !dynamic_cast<PreparesKernels*>(&host_backend()))
     return nullptr;
-  int64_t bytes = 0, copied = 0, saved = 0;
-  const auto count = [&](const Ids& ids, int64_t& total) {
-    for (int id : ids) {
+  int64_t bytes = 0;
+  const auto fits = [&](const Ids& ids) {
+    return std::all_of(ids.begin(), ids.end(), [&](int id) {
       const Spec& spec = schedule.specs[id];
-      const bool is_host = capabilities_of(spec.device).is_host;
-      total += is_host ? std::min(spec.bytes(), kLargest + 1) : kLargest + 1;
-    }
+      return capabilities_of(spec.device).is_host && (bytes += spec.bytes()) <= kLargest;
+    });
   };
-  count(schedule.inputs, bytes);
-  count(schedule.inputs, copied);
-  count(schedule.outputs, copied);
+  if (!fits(schedule.inputs)) return nullptr;
+  bool gains = false;
   for (const Step& step : schedule.steps) {
     if (!capabilities_of(step.device).is_host) return nullptr;
-    if (is_view(step)) {
-      saved += kBytesPerKernel / 8;
-      continue;
-    }
-    count(step.outputs, bytes);
-    if (can_be_prepared(step)) {
-      saved += kBytesPerKernel * std::max<size_t>(step.nests.size(), 1);
-      continue;
-    }
-    if (!step.primitive->is_pure() || step.primitive->is_user_defined()) return nullptr;
-    count(step.outputs, copied);
+    if (is_view(step)) continue;
+    if (!fits(step.outputs)) return nullptr;
+    if (step.primitive && (!step.primitive->is_pure() || step.primitive->is_user_defined()))
+      return nullptr;
+    gains |= can_be_prepared(step);
   }
-  if (std::max(bytes, copied) > kLargest || copied >= saved) return nullptr;
+  if (!gains) return nullptr;
   return std::unique_ptr<HostReplay>(new HostReplay(schedule));
 }
 
