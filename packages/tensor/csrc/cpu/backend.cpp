@@ -17,7 +17,6 @@ const Capabilities& capabilities() {
     cpu.arithmetic_cost = 5;
     cpu.small_write_cost = 256 << 10;
     cpu.has_fast_wide_sums = true;
-    cpu.scatters_in_order_of_updates = true;
     cpu.max_quantized_rows = INT64_MAX;
     cpu.needs_wide_eigh = !linalg::has_sound_ssyevd();
     return cpu;

@@ -9,6 +9,8 @@ namespace frazil::tensor::cpu {
 namespace {
 
 namespace m {
+inline unsigned long long wide_product(unsigned a, unsigned b) { return 1ull * a * b; }
+
 #define FRAZIL_COMPLEX(f)                \
   template <class T>                     \
   std::complex<T> f(std::complex<T> a) { \

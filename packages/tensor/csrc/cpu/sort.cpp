@@ -92,19 +92,58 @@ const Entry* sorted(Entry* entries, Entry* spare, int64_t n) {
   return entries;
 }
 
+// Writes the first `needed` positions at which a line holds `value`, and returns how many it wrote.
+// Pieces of the line are first counted, so that threads know where theirs go.
+int64_t list_positions(const uint8_t* x, int64_t n, bool value, int64_t* y, int64_t step,
+                       int64_t needed) {
+  if (needed == 0) return 0;
+  const auto holds = [value](uint8_t byte) { return (byte != 0) == value; };
+  std::vector<int64_t> starts((n + kGrain - 1) / kGrain + 1);
+  parallel_for(n, kGrain, [&](int64_t begin, int64_t end) {
+    int count = 0;
+    for (int64_t i = begin; i < end; ++i) count += holds(x[i]);
+    starts[begin / kGrain + 1] = count;
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  parallel_for(n, kGrain, [&](int64_t begin, int64_t) {
+    const int64_t stop = std::min(starts[begin / kGrain + 1], needed);
+    for (int64_t i = begin, next = starts[begin / kGrain]; next < stop; next += holds(x[i++])) {
+      y[next * step] = i;
+    }
+  });
+  return std::min(starts.back(), needed);
+}
+
 }  // namespace
 
 void CpuBackend::run(const ArgSort& kernel) {
   Axes order(kernel.input.rank());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + kernel.axis, order.begin() + kernel.axis + 1, order.end());
-  const View input = dense_as(permuted(kernel.input, order), wide_type(kernel.input.dtype));
+  const DType dtype = kernel.input.dtype;
+  const View input =
+      dense_as(permuted(kernel.input, order), dtype == DType::Bool ? dtype : wide_type(dtype));
   const View output = permuted(kernel.output, order);
   const int64_t n = input.shape.back(), step = output.strides.back();
   const uint64_t flip = kernel.descending ? ~uint64_t{0} : 0;
   const int64_t needed = std::min(kernel.needed, n);
   const bool selects = needed <= n / 32;
+  const auto output_of = [&](int64_t line) {
+    return output.data<int64_t>() +
+           offset_at(line, output.shape, output.strides, output.rank() - 1);
+  };
 
+  if (dtype == DType::Bool) {
+    return parallel_for(input.size() / n, grain_for(n), [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) {
+        int64_t written = 0;
+        for (const bool value : {kernel.descending, !kernel.descending}) {
+          written += list_positions(input.data<uint8_t>() + line * n, n, value,
+                                    output_of(line) + written * step, step, needed - written);
+        }
+      }
+    });
+  }
   parallel_for(input.size() / n, grain_for(16 * n), [&](int64_t begin, int64_t end) {
     const Scratch<Entry> scratch(selects ? needed : 2 * n);
     Entry* entries = scratch.data();
@@ -115,8 +154,7 @@ void CpuBackend::run(const ArgSort& kernel) {
         for (int64_t i = 0; i < n; ++i) entries[i] = {key_of(x[i]) ^ flip, i};
       });
       const Entry* result = selects ? entries : sorted(entries, entries + n, n);
-      int64_t* y =
-          output.data<int64_t>() + offset_at(line, output.shape, output.strides, output.rank() - 1);
+      int64_t* y = output_of(line);
       for (int64_t i = 0; i < needed; ++i) y[i * step] = result[i].position;
     }
   });

@@ -39,8 +39,6 @@ struct Capabilities {
   int product_alignment = 1;
   // Sums of float32 values, and of their squares, are as fast in float64.
   bool has_fast_wide_sums = false;
-  // A scatter of many updates gains more by following their memory order than a copy costs.
-  bool scatters_in_order_of_updates = false;
   // A product with more rows than this unpacks a quantised weight into memory first.
   int64_t max_quantized_rows = 4;
   // Attention of several 16-bit queries needs a bias of moderate size: see attention_bias.h.

@@ -49,7 +49,7 @@ struct ArgSort {
   bool descending;
   View input;
   View output;
-  int64_t needed = INT64_MAX;  // Later positions in each line may be left out.
+  int64_t needed = INT64_MAX;  // Only these first positions are written, or need have memory.
 };
 
 // output[i, j, k] = source[i, indices[i, j, k], k], where j runs along `axis`. All have one rank;

@@ -98,8 +98,12 @@ template <class T> inline T psi(T x) {
     series = series * u * u + bernoulli_term(k);
     slope = slope * v * v + series;
   }
-  T total = u * v * (0.5 + (u + v) * slope);
-  for (int k = 9; k >= 0; --k) total += 1 / ((x + k) * (root + k));
+  T total = u * v * (0.5 + (u + v) * slope), above = 0, below = 1;
+  for (int k = 9; k >= 1; --k) {  // Over a common denominator, since division is slow.
+    above = above * ((x + k) * (root + k)) + below;
+    below *= (x + k) * (root + k);
+  }
+  total += above / below + 1 / (x * root);
   return gap * total + m::log1p(gap * v) - reflection;
 }
 
@@ -146,7 +150,8 @@ inline unsigned long long philox_bits(unsigned long long key, unsigned long long
   unsigned x0 = unsigned(index), x1 = unsigned(index >> 32);
   unsigned x2 = unsigned(stream), x3 = unsigned(stream >> 32);
   for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
-    const unsigned long long p = 0xD2511F53ull * x0, q = 0xCD9E8D57ull * x2;
+    const unsigned long long p = m::wide_product(x0, 0xD2511F53u);
+    const unsigned long long q = m::wide_product(x2, 0xCD9E8D57u);
     x0 = unsigned(q >> 32) ^ x1 ^ k0;
     x1 = unsigned(q);
     x2 = unsigned(p >> 32) ^ x3 ^ k1;

@@ -60,11 +60,8 @@ class GatherOp final : public Primitive {
 // Its inputs are the array, the indices and the updates.
 class ScatterOp final : public Primitive {
  public:
-  ScatterOp(Combine combine, int axis, bool follows_updates)
-      : Primitive("scatter", Role::Kernel),
-        combine_(combine),
-        axis_(axis),
-        follows_updates_(follows_updates) {}
+  ScatterOp(Combine combine, int axis)
+      : Primitive("scatter", Role::Kernel), combine_(combine), axis_(axis) {}
 
   Attributes attributes() const override {
     return {{"axis", axis_}, {"combine", combine_, kCombineNames}};
@@ -73,7 +70,8 @@ class ScatterOp final : public Primitive {
   int axis_if_adding() const { return combine_ == Combine::Add ? axis_ : -1; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
     const View &indices = inputs[1], &updates = inputs[2];
-    const bool follows = follows_updates_ && updates.size() >= inputs[0].size();
+    // With many updates, following their memory order gains more than a copy of the array costs.
+    const bool follows = updates.size() >= inputs[0].size();
     const Axes order =
         follows ? order_of_runs(updates, indices, axis_) : axis_range(0, updates.rank());
     outputs[0] = writable(backend, inputs[0], order);
@@ -173,7 +171,6 @@ class ScatterOp final : public Primitive {
 
   Combine combine_;
   int axis_;
-  bool follows_updates_;
 };
 
 // Its result may be shorter than its input along the axis.
@@ -184,16 +181,8 @@ class ArgSortOp final : public Primitive {
 
   Attributes attributes() const override { return {{"axis", axis_}, {"descending", descending_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    const Shape shape = outputs[0].shape;
-    View all = backend.empty(inputs[0].shape, DType::Int64);
-    backend.run(ArgSort{axis_, descending_, inputs[0], all, shape[axis_]});
-    if (shape == all.shape) {
-      outputs[0] = std::move(all);
-    } else {
-      all.shape = shape;
-      backend.allocate(outputs[0]);
-      backend.copy(all, outputs[0]);
-    }
+    backend.allocate(outputs[0]);
+    backend.run(ArgSort{axis_, descending_, inputs[0], outputs[0], outputs[0].shape[axis_]});
     return true;
   }
   Arrays vmap(const Batch& batch) const override {
@@ -287,8 +276,7 @@ Array scatter(Combine combine, const Array& x, const Array& indices, const Array
   const Shape shape = with_extent(x.shape(), axis, indices.shape(axis));
   require_elements("scatter", x.shape(axis), shape);
   return make_node(
-      std::make_shared<ScatterOp>(combine, axis,
-                                  capabilities_of(x.device()).scatters_in_order_of_updates),
+      std::make_shared<ScatterOp>(combine, axis),
       {x, broadcast_to(as_index("scatter", indices), shape), broadcast_to(updates, shape)},
       x.spec());
 }

@@ -95,8 +95,12 @@ class ScanOp final : public Primitive {
 
   Attributes attributes() const override { return {{"axis", axis_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
-    backend.allocate(outputs[0]);
-    backend.run(Scan{reduction_, axis_, inputs[0], outputs[0]});
+    // The result lies in memory as the input does, so that both are passed through in order.
+    Axes order = memory_order(inputs[0]);
+    if (!is_dense(inputs[0], order)) std::sort(order.begin(), order.end());
+    const int axis = std::find(order.begin(), order.end(), axis_) - order.begin();
+    backend.allocate(outputs[0], order);
+    backend.run(Scan{reduction_, axis, permuted(inputs[0], order), permuted(outputs[0], order)});
     return true;
   }
 

@@ -102,3 +102,13 @@ def test_take_and_its_gradient_in_any_memory_order(device, seed):
     np.add.at(gradient, (slice(None),) * axis + (indices,), want)
     np.testing.assert_array_equal(y, want)
     np.testing.assert_array_equal(pull(y)[0], gradient)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.6, 1])
+def test_bools_sort_stably(device, rng, share):
+    x = rng.random((2, 70_001, 2)) < share
+    on_device = in_any_order(rng, x, device)
+    np.testing.assert_array_equal(ft.argsort(on_device, axis=1), x.argsort(1, kind="stable"))
+    first = ft.top_k(on_device, 900, axis=1).indices
+    np.testing.assert_array_equal(first, (~x).argsort(1, kind="stable")[:, :900])
+    np.testing.assert_array_equal(ft.stack(ft.nonzero(on_device)), x.nonzero())

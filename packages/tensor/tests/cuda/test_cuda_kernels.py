@@ -193,3 +193,70 @@ def test_more_than_two_to_the_31_elements(cuda):
     assert_array_equal(ft.sum(x, axis=0), np.full(columns, rows + 1))
     assert ft.take(flat, ft.asarray([0, 1 << 31, -1], device=cuda)).tolist() == [1, 2, 2]
     assert ft.max(flat.at[ft.asarray([-2], device=cuda)].add(5)[-4:]).item() == 7
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+def test_integer_products_wrap_round(cuda, rng, dtype):
+    a, b = (rng.integers(-8192, 8192, shape).astype(dtype) for shape in [(3, 131, 77), (77, 101)])
+    a[0, :, :16], b[:16] = a.dtype.type(1) << 6, np.int64(-8192).astype(dtype)
+    a[1, 70, 50], b[20, 99] = np.iinfo(dtype).max, np.iinfo(dtype).max // 3
+    a[2] = np.int64(-8192).astype(dtype)
+    x, y = ft.asarray(a, device=cuda), ft.asarray(b, device=cuda)
+    assert_array_equal(x @ y, a @ b)
+    assert_array_equal(y.T @ x.mT[..., ::-1], b.T @ a.mT[..., ::-1])
+
+
+@pytest.mark.parametrize("length", [257, 1503])
+def test_reductions_of_many_odd_rows(cuda, rng, length):
+    a = rng.integers(-100, 100, (17_001, length), np.int8)
+    x = ft.asarray(a, device=cuda)
+    assert_array_equal(ft.sum(x.astype(ft.float32), axis=1), a.sum(1))
+    assert_array_equal(ft.argmax(x, axis=1), a.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+def test_copies_into_another_memory_order(cuda, rng, dtype):
+    a = rng.integers(0, 2 if dtype == "bool" else 999, (7, 67, 3, 131)).astype(dtype)
+    x = ft.asarray(a, device=cuda)
+    for order in [(0, 2, 3, 1), (3, 2, 0, 1)]:
+        got, want = ft.permute_dims(x[::-1], order), a[::-1].transpose(order)
+        assert_array_equal(ft.reshape(got, (-1,)), want.ravel())
+        got = ft.concat([got, ft.zeros_like(got, dtype=ft.float64)], axis=2)
+        assert_array_equal(got[:, :, : want.shape[2]], want)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "tables", "count"),
+    [
+        ((37,), 0, 1, 50),
+        ((5, 24, 301), 2, 5, 777),
+        ((9, 8, 57, 61), 2, 1, 277),
+        ((37, 8, 61, 61), 3, 1, 63),
+        ((70, 3), 0, 1, 1),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_resampling_and_its_gradients(cuda, rng, shape, axis, tables, count, dtype):
+    extent = shape[axis]
+    a, w = small_values(rng, shape, dtype), small_values(rng, (tables, 3, count), dtype)
+    places = rng.integers(-2, extent + 2, w.shape)
+    g = small_values(rng, (*shape[:axis], count, *shape[axis + 1 :]), dtype)
+    reads = (places[..., None] == np.arange(extent)).astype(dtype)
+    matrices = (reads * w[..., None]).sum(1)
+    lines, g_lines = (np.moveaxis(z, axis, -1).reshape(tables, -1, z.shape[axis]) for z in (a, g))
+    wanted = lines @ matrices.mT, g_lines @ matrices
+
+    def on_gpu(z, flip=False):
+        if flip and z.ndim > 2:
+            return ft.moveaxis(ft.asarray(np.moveaxis(z, 1, -1).copy(), device=cuda), -1, 1)
+        return ft.asarray(z, device=cuda)
+
+    for flip in (False, True):
+        y, pull = ft.vjp(
+            lambda x, w: _native.resample(x, on_gpu(places), w, axis), on_gpu(a, flip), on_gpu(w)
+        )
+        of_source, of_weights = pull(on_gpu(g, flip))
+        for got, want in zip((y, of_source), wanted, strict=True):
+            assert_array_equal(np.moveaxis(np.asarray(got), axis, -1).reshape(want.shape), want)
+        assert_array_equal(of_weights, (reads * (g_lines.mT @ lines)[:, None]).sum(-1))

@@ -64,16 +64,21 @@ void collect_templates(SourceCollector& collector, DType dtype, const Shape& sha
                          collector.empty({shape[1 - axis]}, output)});
   };
   collector.copy(x, y);
+  collector.copy(x, collector.empty(shape, dtype, {1, 0}));
   reduce(number ? Reduction::Sum : Reduction::Min, 0, dtype);
   reduce(ordered ? Reduction::Max : Reduction::Prod, 1, dtype);
   if (ordered) reduce(Reduction::ArgMin, 1, DType::Int64);
   if (number) collector.run(Scan{Reduction::Sum, 1, x, y});
   if (ordered) collector.run(ArgSort{1, true, x, collector.empty(shape, DType::Int64)});
+  if (ordered) collector.run(ArgSort{1, true, x, collector.empty({shape[0], 3}, DType::Int64), 3});
+  Matmul product{x, permuted(y, {1, 0}), {}, {nullptr, 0, {shape[0], shape[0]}, {}, dtype}};
+  if (is_kind(dtype, kInteger)) collector.try_integer_product(product);
   Search search{true, collector.empty({9}, dtype), x, collector.empty(shape, DType::Int64)};
   if (ordered) collector.try_run(search);
   collector.run(Gather{0, x, indices, y});
   collector.restore(Gather{0, x, indices, y}, collector.empty({}, DType::Bool));
   collector.run(Scatter{number ? Combine::Add : Combine::Set, 0, indices, x, y});
+  collector.run(Scatter{Combine::Set, 1, collector.empty(shape, DType::Int64), x, y});
   if (is_kind(dtype, kInteger)) {
     collector.run(Scatter{Combine::Multiply, 0, indices, x, y});
     collector.run(Scatter{Combine::Add, 0, indices, x, collector.empty({1, shape[1]}, dtype),
@@ -101,6 +106,18 @@ void collect_rows(SourceCollector& collector, DType dtype, const Shape& shape) {
             {collector.empty(shape, dtype), collector.empty({shape[0], 1}, compute_type(dtype)),
              collector.empty({1, shape[1]}, compute_type(dtype))},
             {Fused::Full, Fused::Row, Fused::Across}});
+}
+
+void collect_resampling(SourceCollector& collector, DType dtype) {
+  for (auto pass : {Resample::Forward, Resample::SourceGradient, Resample::WeightGradient}) {
+    Resample kernel{pass,
+                    2,
+                    collector.empty({8, 4, 900}, DType::Int64),
+                    collector.empty({8, 24, 900}, dtype),
+                    collector.empty({8, 24, 400}, dtype),
+                    collector.empty({8, 4, 900}, dtype)};
+    collector.try_run(kernel);
+  }
 }
 
 void collect_depthwise(SourceCollector& collector, DType dtype) {
@@ -134,9 +151,14 @@ std::vector<std::string> example_sources(DType dtype) {
     collect_rows(collector, dtype, {4096, 256});
     collect_rows(collector, dtype, {4096, 50001});
   }
+  if (dtype == DType::BFloat16 || dtype == DType::UInt64) {  // The radix sort's two kinds of key.
+    const View line = collector.empty({1 << 20}, dtype);
+    collector.run(ArgSort{0, false, line, collector.empty(line.shape, DType::Int64)});
+  }
   if (dtype == DType::BFloat16) collect_depthwise(collector, dtype);
   if (dtype == DType::BFloat16) collect_short_attention(collector, dtype);
   if (dtype == DType::Float32) {
+    collect_resampling(collector, dtype);
     collect_templates(collector, dtype, {3, 5});
     collect_templates(collector, dtype, {1 << 17, 1 << 16});
   }

@@ -19,7 +19,9 @@ class GeneratedKernels : public Backend {
   using Backend::try_run;
   bool try_run(const Fused& kernel) override;
   bool try_run(Search& kernel) override;
+  bool try_run(Resample& kernel) override;
   void restore(const Gather& kernel, const View& flag) override;
+  bool try_integer_product(Matmul& kernel);
   // Declines unless each channel has one filter of its own. Images come out with the channels last.
   bool try_depthwise(Convolution& kernel);
   // Whether one block can hold a whole head, in both passes.
@@ -45,7 +47,17 @@ class GeneratedKernels : public Backend {
   // Adds up `parts`, of float32, along `axes`, where `total` has one element.
   void sum_parts(const View& parts, const Axes& axes, const View& total);
   void tally(const Scatter& kernel);
-  View sorting_order(const Scatter& kernel);
+  bool try_scatter_lines(const Scatter& kernel);
+  void scatter_sorted(const Scatter& kernel);
+  View find_runs(const Scatter& kernel, int64_t chunk);
+
+  bool try_transpose(const Map& kernel);
+  bool try_resample_weights(Resample& kernel);
+
+  void merge_sort(const ArgSort& kernel);
+  bool try_radix_sort(const ArgSort& kernel);
+  void partition(const ArgSort& kernel);
+  void select(const ArgSort& kernel);
 };
 
 // Builds a Program an instruction at a time. Each method returns the value that it defines.
@@ -55,6 +67,7 @@ struct ProgramWriter {
     return static_cast<int>(program.code.size()) - 1;
   }
   int load(int input, DType dtype) { return add({Instruction::Load, {}, dtype, {input}}); }
+  int index(int input) { return add({Instruction::Index, {}, DType::Int64, {input}}); }
   int cast(int a, DType dtype) { return add({Instruction::Cast, {}, dtype, {a}}); }
   int constant(Scalar value, DType dtype) {
     program.constants.push_back(value);
@@ -79,6 +92,11 @@ Axes leading_order(const Shape& shape, const std::vector<View>& inputs,
 View unrepeated(View view, int axes);
 // The reverse: `view` repeated along its axes of extent 1, to `shape`.
 View repeated(View view, const Shape& shape);
+// The first element of `flag`, repeated to `shape`.
+View everywhere(const View& flag, const Shape& shape);
+Axes without(Axes axes, int axis);
+// `view`, or a row-major copy where that is cheaper than `reads` reads across its memory order.
+View in_rows(Backend& backend, const View& view, int64_t reads);
 // As Backend::dense, and also aligned to the 16 bytes that NVIDIA's libraries assume.
 View aligned_dense(Backend& backend, const View& view, const Axes& order);
 

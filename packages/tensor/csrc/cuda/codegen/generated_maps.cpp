@@ -154,8 +154,39 @@ Launch joined(const Launch* entries, size_t count, size_t capacity) {
 
 }  // namespace
 
+// Takes a simplified map that only copies, or converts, into another memory order.
+bool GeneratedKernels::try_transpose(const Map& kernel) {
+  constexpr int64_t kSide = 64;
+  const std::vector<Instruction>& code = kernel.program.code;
+  const bool copies = kernel.outputs.size() == 1 && code.size() <= 2 &&
+                      kernel.program.results[0] + 1 == int(code.size()) &&
+                      code[0].code == Instruction::Load &&
+                      (code.size() == 1 || code[1].code == Instruction::Cast);
+  const int axis = copies ? crossing_axis(kernel) : -1;
+  if (axis < 0) return false;
+  const View &input = kernel.inputs[code[0].args[0]], &output = kernel.outputs[0];
+  const int last = output.rank() - 1;
+  if (input.strides[axis] != 1 || output.strides[last] != 1 || output.shape[axis] < kSide / 4 ||
+      size_of(output.dtype) > 8)
+    return false;
+  Launch transpose(kTranspose, operands_of({input}, {output}), output.size());
+  const Loop batch(output.shape, without(without(traversal_order(output), axis), last),
+                   transpose.operands);
+  transpose.add_operands(batch, 1);
+  transpose.add_loop("Batch", batch);
+  transpose.set_type("From", type_name(input.dtype));
+  transpose.set_type("To", type_name(output.dtype));
+  transpose.add(
+      {output.shape[axis], output.shape[last], input.strides[last], output.strides[axis]});
+  transpose.blocks =
+      batch.count() * ceil_div(output.shape[axis], kSide) * ceil_div(output.shape[last], kSide);
+  launch(transpose);
+  return true;
+}
+
 void GeneratedKernels::run(const Map& given) {
   const Map kernel = simplified(given);
+  if (try_transpose(kernel)) return;
   const Shape& shape = kernel.outputs.front().shape;
   const int last = int(shape.size()) - 1;
   // What is left over from whole tiles or vectors is a map of its own.

@@ -121,8 +121,10 @@ bool GeneratedKernels::try_sweep(const Fused& kernel) {
   const int64_t unrolled = statistics ? code_in_loop(kernel.program) * width : code;
   int64_t unroll =
       std::min(kSweepBytes / std::max<int64_t>(width * bytes, 1), kSweepCode / unrolled);
-  unroll = sweep.small ? (code <= 48 ? 4 : 1) : std::clamp<int64_t>(unroll, 1, reduces ? 6 : 4);
   const int64_t pace = columns ? 1 : width, pieces = steps.count() / pace;
+  // Rows that no vector divides are read an element at a time, and need more loads in flight.
+  const int64_t deepest = !reduces ? 4 : !columns && width == 1 && pieces >= 512 ? 8 : 6;
+  unroll = sweep.small ? (code <= 48 ? 4 : 1) : std::clamp<int64_t>(unroll, 1, deepest);
   if (pieces < 4 * unroll && unroll > 4) unroll = 4;
   const int64_t loaded = (ahead ? 2 : 1) * unroll * ceil_div(width * bytes, 4);
   const int64_t registers = 28 + width * held + loaded + code / 16;
@@ -139,6 +141,11 @@ bool GeneratedKernels::try_sweep(const Fused& kernel) {
   const int64_t one_round =
       next_power_of_two(std::min<int64_t>(kThreads, ceil_div(pieces, unroll)));
   int64_t team = one_round;
+  // Where rows are many, smaller teams spend less of their time on merging.
+  while (!columns && reduces && team > 32 && lines.count() * team >= 4 * 32 * hardware_.warps() &&
+         pieces * 8 <= team * kLongestChain) {
+    team /= 2;
+  }
   if (columns) {
     team = std::min(team, kThreads / tile_for(abreast, reduces ? kReducingColumns : kThreads));
     // Where a narrower tile gets through its lines in a few rounds, no second launch is needed.

@@ -13,7 +13,7 @@ namespace {
 // Leaves room in 32 bits for a thread to step past the end of a loop.
 constexpr int64_t kMaxNarrowOffset = (int64_t{1} << 31) - (int64_t{1} << 26);
 constexpr int kVectorBytes = 16;
-constexpr int64_t kSmallElements = 1 << 14;
+constexpr int64_t kSmallElements = 1 << 14, kLargeElements = 1 << 20;
 
 bool are_multiples(Strides::const_iterator begin, Strides::const_iterator end, int64_t of) {
   return std::all_of(begin, end, [&](int64_t stride) { return stride % of == 0; });
@@ -99,6 +99,32 @@ int Launch::width_for(const Loop& loop, int most, const Loop* other, bool ragged
   int width = std::min(most, kVectorBytes / widest);
   while (!ragged && loop.shape.back() % width != 0) width /= 2;
   return width;
+}
+
+int Launch::width_sharing(Loop& loop, std::initializer_list<int> tables) const {
+  constexpr int kLanes = 4;
+  const auto is_shared = [&](size_t axis) {
+    return std::all_of(tables.begin(), tables.end(),
+                       [&](int k) { return loop.strides[k][axis] == 0; });
+  };
+  const size_t last = loop.shape.size() - 1;
+  const int width = width_for(loop, is_shared(last) ? kMaxWidth : 1);
+  if (width > 1 || elements < kLargeElements) return width;
+  for (size_t axis = 0; axis < last; ++axis) {
+    if (!is_shared(axis) || loop.shape[axis] % kLanes != 0) continue;
+    loop.shape[axis] /= kLanes;
+    loop.shape.push_back(kLanes);
+    for (Strides& strides : loop.strides) {
+      strides.push_back(strides[axis]);
+      strides[axis] *= kLanes;
+    }
+    return kLanes;
+  }
+  return 1;
+}
+
+int Launch::unroll_for(int bytes) const {
+  return elements < kLargeElements ? 1 : std::clamp(kVectorBytes / bytes, 1, 4);
 }
 
 void Launch::add_operands(const Loop& loop, int width, const Loop* other, int anchor) {

@@ -10,6 +10,7 @@
 namespace frazil::tensor::cuda {
 
 constexpr int kThreads = 256;  // in a block, unless a launch says otherwise
+constexpr int kWarps = kThreads / 32;
 
 constexpr int kMaxWidth = 8;           // elements that a thread takes at once
 constexpr int64_t kMaxSplits = 65535;  // CUDA's limit on a grid's y
@@ -28,6 +29,8 @@ struct Hardware {
   int threads_per_processor = 2048;
   int shared_bytes = 227 << 10;  // the most that one block may ask for
   int architecture = 90;
+
+  int64_t warps() const { return processors * threads_per_processor / 32; }  // that run at once
 };
 
 // A file of device/, and the name of its kernel.
@@ -87,6 +90,11 @@ struct Launch {
   // How many neighbours along the fastest axis of `loop` a thread does best to take, up to `most`.
   // `other` is the kernel's other loop, if any. Unless `ragged`, it divides that axis.
   int width_for(const Loop& loop, int most, const Loop* other = nullptr, bool ragged = false) const;
+  // The same for an indexing kernel, whose lanes share their elements of the `tables`. Where
+  // neighbours cannot, it may take lanes from a slower axis, which become the last axis of `loop`.
+  int width_sharing(Loop& loop, std::initializer_list<int> tables) const;
+  // How many pieces of `bytes` a thread of an indexing kernel takes, to have enough in flight.
+  int unroll_for(int bytes) const;
   // Adds the `Operands` argument. With an `anchor`, pieces start wherever that operand is aligned.
   void add_operands(const Loop& loop, int width, const Loop* other = nullptr, int anchor = -1);
   // Adds a `Loop` argument, and its type as a setting. A higher rank lets more loops share a type.

@@ -26,6 +26,12 @@ const KernelTemplate kMap{"map", text_of_map}, kSweep{"sweep", text_of_sweep},
     kScan{"scan", text_of_scan}, kSort{"sort", text_of_sort}, kGather{"gather", text_of_gather},
     kScatter{"scatter", text_of_scatter}, kRestore{"restore", text_of_restore},
     kSearch{"search", text_of_search}, kTally{"tally", text_of_tally},
+    kRadix{"radix", text_of_radix}, kPartition{"partition", text_of_partition},
+    kSelect{"select", text_of_select}, kRuns{"runs", text_of_runs},
+    kScatterLines{"scatter_lines", text_of_scatter_lines},
+    kIntegerProduct{"integer_product", text_of_integer_product},
+    kTranspose{"transpose", text_of_transpose}, kResample{"resample", text_of_resample},
+    kResampleWeights{"resample_weights", text_of_resample_weights},
     kDepthwise{"depthwise", text_of_depthwise},
     kShortAttention{"short_attention", text_of_short_attention};
 
@@ -63,7 +69,12 @@ std::string source_of(const Launch& launch) {
     text.append(kScalarHelpers).append("\n").append(text_of_totals);
     text.append(stages_of(*launch.program, launch.staging)).append(text_of_pieces);
   }
-  if (&launch.kernel == &kRows || &launch.kernel == &kLongRows) text += text_of_teams;
+  const auto is_for = [&](auto&... kernels) { return ((&launch.kernel == &kernels) || ...); };
+  if (is_for(kRows, kLongRows)) text += text_of_teams;
+  if (is_for(kSort, kRadix, kPartition, kSelect)) text += text_of_keys;
+  if (is_for(kRadix, kPartition, kSelect, kScatterLines)) text += text_of_warps;
+  if (is_for(kScatterLines)) text += text_of_totals;
+  if (is_for(kRuns, kScatter)) text += text_of_run;
   return text + launch.kernel.text;
 }
 

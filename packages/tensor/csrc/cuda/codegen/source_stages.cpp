@@ -34,7 +34,10 @@ bool finds_position(Reduction reduction) {
 
 std::string state_type(Reduction reduction, DType dtype) {
   static constexpr const char* kCombines[] = {"Sum", "Prod", "Max", "Min", "Max", "Min"};
-  const std::string type = type_name(compute_type(dtype));
+  // A thread would spend more on packing the bytes of its lines together than on comparing them.
+  const bool compares = reduction != Reduction::Sum && reduction != Reduction::Prod;
+  const std::string type =
+      compares && size_of(compute_type(dtype)) < 4 ? "int" : type_name(compute_type(dtype));
   if (reduction == Reduction::Spread) return "Spread<" + type + ">";
   return (finds_position(reduction) ? "Position<" : "Total<") + type + ", " +
          kCombines[static_cast<int>(reduction)] + ">";

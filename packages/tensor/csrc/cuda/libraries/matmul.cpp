@@ -91,6 +91,7 @@ std::optional<Product> describe(Dispatcher& backend, const View& output, View& a
 bool Dispatcher::try_run(Matmul& kernel) {
   View& output = kernel.output;
   const DType dtype = output.dtype;
+  if (is_kind(dtype, kInteger)) return try_integer_product(kernel);
   View a = kernel.a, b = kernel.b, bias = kernel.bias;
   const Queue::Lock lock(context.queue);
   auto problem = describe(*this, output, a, b);

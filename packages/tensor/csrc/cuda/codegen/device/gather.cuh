@@ -1,7 +1,8 @@
 // The Gather kernel. Operands: the output, the indices, and the source, which the loop does not
 // move along the indexed axis. A thread's lanes share one index.
 //
-// Settings: Elements, the loop; Element, any type of the right size.
+// Settings: Elements, the loop; Element, any type of the right size; kUnroll, the pieces that a
+// thread takes.
 
 struct Arguments {
   Operands operands;
@@ -12,18 +13,35 @@ struct Arguments {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads) gather(const __grid_constant__ Arguments p) {
-  if (thread_number() * kWidth >= p.loop.count) return;
-  const Offsets at = p.loop.find(I(thread_number()) * kWidth);
+  const auto start = [](int u) {
+    return ((I(blockIdx.x) * kUnroll + u) * kThreads + I(threadIdx.x)) * kWidth;
+  };
+  const I count = p.loop.count;
+  if (start(0) >= count) return;
+  Offsets at[kUnroll];
+  i64 given[kUnroll];
+  Lanes<Element, kWidth> values[kUnroll];
   await_earlier_kernels();
-  const i64 given = *p.operands.pointer<i64>(1, at);
-  const i64 index = given < 0 ? given + p.extent : given;
-  Lanes<Element, kWidth> values;
-  if (u64(index) < u64(p.extent)) {
-    values = p.operands.load<Element, 2, kWidth>(at, index * p.source_stride);
-  } else {
-    *p.fault = {given, p.extent};
 #pragma unroll
-    for (Element& value : values.lane) memset(&value, int(p.filler), sizeof value);
+  for (int u = 0; u < kUnroll; ++u) {
+    at[u] = p.loop.find(min(start(u), count - kWidth));
+    given[u] = *p.operands.pointer<i64>(1, at[u]);
   }
-  p.operands.store<0>(at, values);
+  const auto index = [&](int u) { return given[u] < 0 ? given[u] + p.extent : given[u]; };
+  const auto is_valid = [&](int u) { return u64(index(u)) < u64(p.extent); };
+#pragma unroll
+  for (int u = 0; u < kUnroll; ++u) {
+    const I shift = is_valid(u) ? I(index(u)) * I(p.source_stride) : 0;
+    values[u] = p.operands.load<Element, 2, kWidth>(at[u], shift);
+  }
+  issue_loads();
+#pragma unroll
+  for (int u = 0; u < kUnroll; ++u) {
+    if (!is_valid(u)) {
+      *p.fault = {given[u], p.extent};
+#pragma unroll
+      for (Element& value : values[u].lane) memset(&value, int(p.filler), sizeof value);
+    }
+    if (start(u) < count) p.operands.store<0>(at[u], values[u]);
+  }
 }

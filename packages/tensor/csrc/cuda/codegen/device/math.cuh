@@ -19,6 +19,13 @@ BINARY(atan2) BINARY(copysign) BINARY(nextafter) BINARY(fmod) BINARY(pow)
 template <class R> inline Complex<R> complex(R re, R im) { return {re, im}; }
 // clang-format on
 
+// As a product of 64-bit numbers, it would be followed by an addition of zero.
+inline u64 wide_product(unsigned x, unsigned y) {
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(x), "r"(y));
+  return product;
+}
+
 // CUDA's last bit may be off, which next to the largest number overflows.
 template <class R>
 inline R hypot(R x, R y) {

@@ -1,31 +1,13 @@
-// A merge sort of (key, position) pairs. No two pairs are equal, which makes it stable.
-// Operands: the input and the output.
+// A merge sort of (key, position) pairs.
 //
 // The first launch sorts runs of up to kTile pairs in shared memory, and each later one merges
 // neighbouring runs. The launch that has no `to` writes the positions to the output.
 //
-// Settings: Lines, the loop; Element; Key, an unsigned type as wide as its compute type; kItems,
-// the pairs that a thread has, a power of two.
+// Settings: those of keys.cuh; kItems, the pairs that a thread has, a power of two.
 
 constexpr int kTile = kItems * kThreads;
 
-struct alignas(sizeof(Key) + sizeof(I) > 8 ? 16 : 8) Pair {
-  I position;
-  Key key;
-
-  bool operator<(Pair other) const {
-    if constexpr (sizeof(Key) + sizeof(I) == 8) {
-      return (u64(key) << 32 | unsigned(position)) <
-             (u64(other.key) << 32 | unsigned(other.position));
-    }
-    return key < other.key || (key == other.key && position < other.position);
-  }
-};
-
-struct Arguments {
-  Operands operands;
-  Lines lines;
-  i64 length, input_stride, output_stride, descending;
+struct Arguments : Sorting {
   i64 run;  // a power of two: the length of the runs to make, or of those in `from`
   const Pair* from;
   Pair* to;
@@ -38,26 +20,11 @@ struct Tile {
   Pair& operator[](unsigned i) { return pairs[i + i / kItems]; }
 };
 
-// Keys compare as their values do, with NaN above all and the two zeros equal.
-template <class T>
-inline Key key_of(T value) {
-  constexpr Key kSign = Key(1) << (8 * sizeof(Key) - 1);
-  if constexpr (kIsFloat<T>) {
-    if (value != value) return ~Key(0);
-    if (value == 0) return kSign;
-    Key bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits & kSign ? ~bits : bits | kSign;
-  } else {
-    return T(-1) < T(1) ? Key(value) ^ kSign : Key(value);
-  }
-}
-
 inline void emit(const Arguments& p, i64 line, i64 j, Pair pair) {
   if (p.to) {
     p.to[line * p.length + j] = pair;
-  } else {
-    p.operands.pointer<i64>(1, p.lines.find(I(line)))[j * p.output_stride] = pair.position;
+  } else if (j < p.needed) {
+    p.output(line)[j * p.output_stride] = pair.position;
   }
 }
 
@@ -130,9 +97,8 @@ inline void make_runs(const Arguments& p, Tile& tile) {
     }
   };
   for_each_slot([&](Pair& pair, i64 line, i64 j, bool inside) {
-    const Element* input = p.operands.pointer<Element>(0, p.lines.find(inside ? I(line) : 0));
-    const Key key = key_of(widen(input[inside ? j * p.input_stride : 0]));
-    pair = {I(j), !inside ? ~Key(0) : p.descending ? ~key : key};
+    const Key key = p.key(p.input(inside ? line : 0)[inside ? j * p.input_stride : 0]);
+    pair = {I(j), inside ? key : ~Key(0)};
   });
   __syncthreads();
   sort_items(tile, run);

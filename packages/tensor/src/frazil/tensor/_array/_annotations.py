@@ -34,9 +34,9 @@ def recording_annotations() -> Iterator[list[Annotation]]:
         _recorded.reset(token)
 
 
-def prefers_cpu_form(x: Tensor) -> bool:
-    """Whether to use a form that is faster only on the CPU. An exported model may run anywhere."""
-    return x.device.type == "cpu" and _recorded.get() is None
+def is_exporting() -> bool:
+    """Whether a model is being exported, which needs forms that any runtime runs well."""
+    return _recorded.get() is not None
 
 
 def annotated(result: Tensor, name: str, x: Tensor, /, **settings: Any) -> Tensor:

@@ -4,12 +4,7 @@ import math
 
 from .. import _native
 from .._native import Tensor
-from ._creation import zeros
-from ._dtypes import astype, int64
 from ._graph_cache import cached_graph
-
-# With at most one element in this many, a search for each costs less than a pass over all.
-_SPARSE = 16
 
 
 def concrete_size(op: str, count: Tensor) -> int:
@@ -24,26 +19,8 @@ def concrete_size(op: str, count: Tensor) -> int:
 def flat_nonzero(op: str, x: Tensor) -> Tensor:
     """The row-major positions of the nonzero elements."""
     kept = _native.reshape(x if x.dtype.kind == "b" else x != 0, (x.size,))
-    if not x.size:
-        return _native.iota((0,), x.device)
-    totals, last = _running_counts(kept)
-    return _positions(kept, totals, concrete_size(op, last))
-
-
-@cached_graph
-def _running_counts(kept: Tensor) -> tuple[Tensor, Tensor]:
-    totals = _native.cumulative("sum", astype(kept, int64), 0)
-    return totals, totals[-1]
-
-
-@cached_graph
-def _positions(kept: Tensor, totals: Tensor, count: int) -> Tensor:
-    if count * _SPARSE <= kept.size:
-        return _native.searchsorted(totals, _native.iota((count,), kept.device), True)
-    # The others add zero, which a GPU skips.
-    positions = _native.iota(kept.shape, kept.device) * kept
-    found = zeros(count + 1, dtype=int64, device=kept.device)
-    return _native.scatter("add", found, totals, positions, 0)[1:]
+    count = concrete_size(op, _native.reduce("sum", kept, (0,), False)) if x.size else 0
+    return _native.argsort(kept, 0, True, count)
 
 
 @cached_graph

@@ -9,7 +9,7 @@ from .. import _native
 from .._arguments import check_tabulated, normalize_axis, one_of, replaced
 from .._native import Device, Tensor
 from .._typing import Ints, Scalar
-from ._annotations import prefers_cpu_form
+from ._annotations import is_exporting
 from ._creation import asarray
 from ._graph_cache import cached_graph
 from ._indexing import take
@@ -99,7 +99,7 @@ def pad(
             axis in sources
             and axis + 1 in sources
             and x.size >= _FEWEST_IMAGES * x.shape[axis] * x.shape[axis + 1]
-            and prefers_cpu_form(x)
+            and not is_exporting()
         ):
             places = sources.pop(axis)[:, None] * x.shape[axis + 1] + sources.pop(axis + 1)
             x = take(x.flatten(axis, axis + 1), places, axis=axis)

@@ -16,7 +16,7 @@ from ._creation import asarray, full, holds_tensor
 from ._dtypes import astype, float64, inexact, int64, unrounded
 from ._graph_cache import cached_graph
 from ._manipulation import broadcast_to, moveaxis, permute_dims, reshape
-from ._sorting import sort
+from ._sorting import argsort
 
 # Hyndman and Fan's (1996) continuous definitions: element k of n, counted from 1, is the quantile
 # (k - alpha) / (n + 1 - alpha - beta).
@@ -101,7 +101,8 @@ def _quantile(op: str, x: Tensor, q: Any, axis: Axes, method: str, keepdims: boo
     sizes = [1 if i in axes else size for i, size in enumerate(x.shape)] if keepdims else others
     if not length:
         return full((*q.shape, *sizes), math.nan, dtype=inexact(x).dtype, device=x.device)
-    rows = sort(reshape(permute_dims(x, (*kept, *axes)), (*others, length)))
+    rows = reshape(permute_dims(x, (*kept, *axes)), (*others, length))
+    order = argsort(rows)
     skips = op.startswith("nan")
     count = R.sum(~E.isnan(rows), axis=-1, keepdims=True) if skips else length
     q, shape = reshape(q, (q.size,)), (*q.shape, *sizes)
@@ -111,7 +112,7 @@ def _quantile(op: str, x: Tensor, q: Any, axis: Axes, method: str, keepdims: boo
 
     def at(place: Tensor) -> Tensor:
         indices = broadcast_to(astype(place, int64), (*others, q.size))
-        return _native.gather(rows, indices, len(others))
+        return _native.gather(rows, _native.gather(order, indices, -1), -1)
 
     if method in _PICKING:
         result = at(position)
@@ -121,7 +122,8 @@ def _quantile(op: str, x: Tensor, q: Any, axis: Axes, method: str, keepdims: boo
         result = astype(_between(low, high, share), inexact(x).dtype)
     if result.dtype.kind == "f":
         # NaN sorts last.
-        result = E.where(valid if skips else valid & ~E.isnan(rows[..., -1:]), result, math.nan)
+        valid = valid if skips else valid & ~E.isnan(_native.gather(rows, order[..., -1:], -1))
+        result = E.where(valid, result, math.nan)
     return reshape(moveaxis(result, -1, 0), shape)
 
 

@@ -323,12 +323,14 @@ def bincount(
     if x.ndim != 1 or x.dtype.kind not in "iu":
         raise TypeError(f"bincount: needs a vector of integers, got {x.dtype} of shape {x.shape}")
     x = astype(x, int64)
-    if length is None:
-        if x.size and concrete_size("bincount without length", x.min()) < 0:
-            raise ValueError(f"bincount: values must not be negative, got {int(x.min())}")
-        length = max(int(x.max()) + 1 if x.size else 0, minlength)
-    # A negative value must be reported, not wrapped round like an index.
-    return _tally("bincount", E.where(x < 0, x - length, x), length, weights)
+    if length is not None:
+        # A negative value must be reported, not wrapped round like an index.
+        return _tally("bincount", E.where(x < 0, x - length, x), length, weights)
+    # As uint64 a negative value is the greatest, so one pass both checks and measures.
+    greatest = concrete_size("bincount without length", astype(x, uint64).max()) if x.size else -1
+    if greatest >= 2**63:
+        raise ValueError(f"bincount: values must not be negative, got {int(x.min())}")
+    return _tally("bincount", x, max(greatest + 1, minlength), weights)
 
 
 def _edges(x: Tensor, count: int, limits: tuple[float, float] | None) -> Tensor:

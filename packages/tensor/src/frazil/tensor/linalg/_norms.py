@@ -7,7 +7,7 @@ from typing import Literal
 from .._arguments import normalize_axes, one_of
 from .._array import _elementwise as E
 from .._array import _reductions as R
-from .._array._annotations import prefers_cpu_form
+from .._array._annotations import is_exporting
 from .._array._creation import asarray
 from .._array._dtypes import astype, finfo, float32, float64
 from .._array._graph_cache import cached_graph
@@ -86,7 +86,7 @@ def vector_norm(
     elif ord in (0, 1):
         sizes = E.abs(wide) if ord else astype(wide != 0, finfo(wide).dtype)
         result = R.sum(sizes, axis=axes, keepdims=True)
-    elif ord == 2 and wide.dtype is float32 and prefers_cpu_form(x):
+    elif ord == 2 and wide.dtype is float32 and not is_exporting():
         # float64 holds these squares, which spares the pass that finds a scale.
         exact = astype(wide, float64)
         total = R.sum(exact * exact, axis=axes, keepdims=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ... import _native
 from ..._arguments import check_tabulated
 from ..._array import _elementwise as E
-from ..._array._annotations import prefers_cpu_form
+from ..._array._annotations import is_exporting
 from ..._array._dtypes import float32, float64
 from ..._array._indexing import take
 from ..._array._manipulation import concat, narrow
@@ -24,7 +24,7 @@ _MOST_TAPS = 64  # The kernel adds them one after another, which longer sums wou
 
 def has_kernel(x: Tensor, taps: int) -> bool:
     """Whether `_native.resample` is the way to add up so many weighted elements of x."""
-    return x.dtype in (float32, float64) and taps <= _MOST_TAPS and prefers_cpu_form(x)
+    return x.dtype in (float32, float64) and taps <= _MOST_TAPS and not is_exporting()
 
 
 class Reader(NamedTuple):
