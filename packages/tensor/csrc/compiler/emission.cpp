@@ -77,6 +77,7 @@ class Emitter {
     step_.outputs.push_back(output);
     nest_.program.results.push_back(value);
     nest_.outputs.push_back({extent, -1, extent == Fused::Full ? preferred_order(output) : Axes{}});
+    if (extent == Fused::Full) nest_.outputs.back().margin = margin_for(output);
   }
 
   // Appends an instruction, unless there is one like it.
@@ -140,6 +141,20 @@ class Emitter {
       if (!order.empty()) return order;
     }
     return {};
+  }
+
+  // The few columns that a concatenation appends to a value, as when a product is aligned.
+  int64_t margin_for(int id) const {
+    const Shape& shape = flat_.spec(id).shape;
+    if (shape.size() < 2 || !g_.options.has(Pass::Layout)) return 0;
+    for (int user : g_.users[id]) {
+      const Flat::Operation& op = g_.operation(user);
+      if (!op.primitive->is("concat") || g_.root(op.inputs[0]) != id) continue;
+      const int64_t margin = flat_.spec(op.outputs[0]).shape.back() - shape.back();
+      const bool has_same_rows = flat_.spec(op.inputs[0]).shape.back() == shape.back();
+      if (has_same_rows && 0 < margin && 16 * margin <= shape.back()) return margin;
+    }
+    return 0;
   }
 
   const Grouping& g_;

@@ -11,8 +11,9 @@ struct LoopNest {
   // Each operand has a shape of its own, which the loops that it spans divide further.
   struct Output {
     tensor::Fused::Extent extent = tensor::Fused::Full;
-    int donor = -1;  // The input that it replaces, and so should overwrite.
-    Axes order;      // The memory order that a later kernel prefers, if any does.
+    int donor = -1;      // The input that it replaces, and so should overwrite.
+    Axes order;          // The memory order that a later kernel prefers, if any does.
+    int64_t margin = 0;  // Room after each row, for a concatenation to fill in place.
   };
   struct Input {
     tensor::Fused::Extent extent = tensor::Fused::Full;

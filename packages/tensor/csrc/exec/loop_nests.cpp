@@ -61,12 +61,14 @@ class Operands {
         order = order_of_axes(result.shape, nest.shape,
                               output.donor < 0 ? loop_order : memory_order(inputs[output.donor]));
       }
-      result.strides = dense_strides(result.shape, order);
+      Shape room = result.shape;
+      if (output.margin && std::is_sorted(order.begin(), order.end())) room.back() += output.margin;
+      result.strides = dense_strides(room, order);
       View& view = outputs.emplace_back(on_loops(result, nest, output.extent, false));
       result.buffer = view.buffer = reusable(output, view);
       if (!view.buffer) {
         result.buffer = view.buffer =
-            backend.allocate_bytes(static_cast<size_t>(view.size()) * size_of(view.dtype));
+            backend.allocate_bytes(static_cast<size_t>(element_count(room)) * size_of(view.dtype));
       }
     }
     inputs.insert(inputs.end(), nest.indices.begin(), nest.indices.end());

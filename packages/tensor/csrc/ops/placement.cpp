@@ -86,13 +86,15 @@ class Concatenate final : public LinearPrimitive {
   Attributes attributes() const override { return {{"axis", axis_}}; }
   bool run(Backend& backend, Views& inputs, Views& outputs) const override {
     if (join_in_place(inputs, outputs[0])) return true;
-    backend.allocate(outputs[0], memory_order(inputs[0]));
+    const bool extends = extend_in_place(inputs[0], outputs[0]);
+    if (!extends) backend.allocate(outputs[0], memory_order(inputs[0]));
     View part = outputs[0];
     const Program copy{{{Instruction::Load, {}, part.dtype}}, {}, {0}};
     std::vector<Map> copies;
     for (const View& input : inputs) {
       part.shape = input.shape;
-      if (input.size() > 0) copies.push_back({copy, {input}, {part}});
+      const bool is_there = extends && &input == &inputs[0];
+      if (input.size() > 0 && !is_there) copies.push_back({copy, {input}, {part}});
       part.offset += input.shape[axis_] * part.strides[axis_];
     }
     backend.run_together(copies);
@@ -114,6 +116,18 @@ class Concatenate final : public LinearPrimitive {
   }
 
  private:
+  // The first piece may have been given the result's layout, with room for the others.
+  static bool extend_in_place(const View& first, View& output) {
+    const Strides strides = dense_strides(output.shape);
+    if (first.size() == 0 || first.buffer.use_count() != 1 || first.buffer->shared ||
+        first.offset != 0 || first.strides != strides ||
+        first.buffer->bytes != size_t(output.size()) * size_of(output.dtype)) {
+      return false;
+    }
+    output.buffer = first.buffer, output.offset = 0, output.strides = strides;
+    return true;
+  }
+
   // Pieces may already lie side by side, as the gradients of packed queries, keys and values do.
   bool join_in_place(const Views& inputs, View& output) const {
     View whole = inputs[0];

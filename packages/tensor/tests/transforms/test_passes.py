@@ -267,6 +267,21 @@ def test_the_gradients_of_a_split_add_up(order, device, rng):
     assert_all_close([ft.grad(f)(ft.asarray(x, device=device))], [2 * x * counts + 1])
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_columns_appended_in_place_change_nothing_else(keeps, device, rng):
+    def f(xp, x, margin):
+        y = xp.exp(x - x.max(axis=-1, keepdims=True))
+        wide = xp.concat([y.reshape(15, 67), margin], axis=1)
+        again = xp.concat([wide[:, :67], -margin], axis=1)
+        return [again, *([wide, y, y.sum(axis=1)] if keeps else [])]
+
+    arrays = rng.standard_normal((3, 5, 67)), rng.standard_normal((15, 3))
+    tensors = [ft.asarray(x, device=device) for x in arrays]
+    for run in f, ft.jit(f, static_argnums=0):
+        for _ in range(3):
+            assert_all_close(run(ft, *tensors), f(np, *arrays))
+
+
 @pytest.mark.parametrize("cut", [1, 2])
 def test_concatenating_views_of_one_array(cut, device, rng):
     host = rng.standard_normal((3, 4))
