@@ -18,14 +18,15 @@ _Results = tuple[Tensor | None, ...]
 
 
 def _stored(x: Tensor, parameters: Sequence[Tensor | None], *statistics: Tensor) -> list[Tensor]:
-    """PyTorch keeps statistics in float32, but on the CPU in 16 bits if all operands have 16."""
-    narrow = x.device.type == "cpu" and all(p is None or p.dtype is x.dtype for p in parameters)
+    """PyTorch keeps statistics in 16 bits if all operands have 16."""
+    narrow = all(p is None or p.dtype is x.dtype for p in parameters)
     return [s.astype(x.dtype) if narrow else s for s in statistics]
 
 
 def _saved(x: Tensor, parameters: Sequence[Tensor | None], *statistics: Tensor) -> list[Tensor]:
-    """The same as constants. Autograd differentiates only group norm's statistics."""
-    return list(map(E.stop_gradient, _stored(x, parameters, *statistics)))
+    """Those of all but group norm, which have no derivative, and stay float32 on a GPU."""
+    kept = _stored(x, parameters, *statistics) if x.device.type == "cpu" else statistics
+    return list(map(E.stop_gradient, kept))
 
 
 def _gradients(
