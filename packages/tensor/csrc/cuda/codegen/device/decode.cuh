@@ -1,8 +1,9 @@
 // Attention for one query a head, in one pass over the keys.
 //
 // Settings: kFormat ('h' float16, 'b' bfloat16 or 'f' float32); kWideBias, if the bias is float32;
-// kWidth, the size of a head; kTeam, the threads that share a key, 16 bytes each; and kMerges, for
-// a second launch that joins what the blocks of a head have found.
+// kWidth, the size of a head; kTeam, the threads that share a key, 16 bytes each; kHeads, the query
+// heads of a block, which share their keys; and kMerges, for a second launch that joins what the
+// blocks of a head have found.
 
 using i64 = long long;
 constexpr int kThreads = 256, kTeams = kThreads / kTeam, kLanes = kFormat == 'f' ? 4 : 8;
@@ -53,87 +54,116 @@ inline float lowest() { return __uint_as_float(0xff800000); }
 inline float level(float peak) { return peak == lowest() ? 0 : peak; }
 
 // Joins `count` partials, into one more or into the result.
-inline void merge(const Arguments& p, const float* partials, int count, float* into) {
-  if (threadIdx.x >= kWidth) return;
+inline void merge(const Arguments& p, i64 head, int column, const float* partials, int count,
+                  float* into) {
   float peak = lowest(), total = 0, sum = 0;
   for (int i = 0; i < count; ++i) peak = fmaxf(peak, partials[i * (kWidth + 2) + kWidth]);
   for (int i = 0; i < count; ++i) {
     const float* partial = partials + i * (kWidth + 2);
     const float factor = expf(partial[kWidth] - level(peak));
-    sum = fmaf(factor, partial[threadIdx.x], sum);
+    sum = fmaf(factor, partial[column], sum);
     total = fmaf(factor, partial[kWidth + 1], total);
   }
   if (into) {
-    into[threadIdx.x] = sum;
-    if (threadIdx.x == 0) into[kWidth] = peak, into[kWidth + 1] = total;
+    into[column] = sum;
+    if (column == 0) into[kWidth] = peak, into[kWidth + 1] = total;
     return;
   }
-  store(p.out + (i64(blockIdx.x) * kWidth + threadIdx.x) * kBytes, total == 0 ? sum : sum / total);
-  if (threadIdx.x == 0) p.logsumexp[blockIdx.x] = level(peak) + logf(total);
+  store(p.out + (head * kWidth + column) * kBytes, total == 0 ? sum : sum / total);
+  if (column == 0) p.logsumexp[head] = level(peak) + logf(total);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) decode(const __grid_constant__ Arguments p) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-  float* const partials = p.partials + blockIdx.x * p.splits * (kWidth + 2);
-  if (kMerges) return merge(p, partials, p.splits, nullptr);
+  const auto partials = [&](i64 head) { return p.partials + head * p.splits * (kWidth + 2); };
+  if (kMerges) {
+    if (threadIdx.x < kWidth) {
+      merge(p, blockIdx.x, threadIdx.x, partials(blockIdx.x), p.splits, nullptr);
+    }
+    return;
+  }
 
-  const int batch = blockIdx.x / int(p.heads), head = blockIdx.x % int(p.heads);
+  const int first_head = blockIdx.x * kHeads;
+  const int batch = first_head / int(p.heads), head = first_head % int(p.heads);
   const int team = threadIdx.x / kTeam, member = threadIdx.x % kTeam;
   const bool works = member * kLanes < kWidth;
   const auto load = [&](const Strided& from, int head, i64 row) {
     const char* at = from.data + batch * from.batch + head * from.head + row * from.row;
     return works ? reinterpret_cast<const Vector*>(at)[member] : Vector{};
   };
-  const Vector q = load(p.q, head, 0);
+  // The heads of a block share it.
+  const auto bias_of = [&](i64 key) {
+    if (key >= p.keys) return lowest();
+    if (!p.bias.data) return 0.0f;
+    const char* at = p.bias.data + batch * p.bias.batch + head * p.bias.head + key * p.bias.row;
+    return kWideBias ? *reinterpret_cast<const float*>(at)
+                     : widen(*reinterpret_cast<const unsigned short*>(at));
+  };
   const int key_head = head / int(p.group);
-
-  float peak = lowest(), total = 0, sums[kLanes] = {};
   constexpr int kRound = kTeams * kUnroll;
-  for (i64 first = blockIdx.y * kRound; first < p.keys; first += p.splits * kRound) {
+  const i64 start = blockIdx.y * kRound + team, stride = p.splits * kRound;
+
+  Vector q[kHeads];
+  float peak[kHeads], total[kHeads] = {}, sums[kHeads][kLanes] = {}, next_bias[kUnroll];
+#pragma unroll
+  for (int h = 0; h < kHeads; ++h) q[h] = load(p.q, head + h, 0), peak[h] = lowest();
+#pragma unroll
+  for (int n = 0; n < kUnroll; ++n) next_bias[n] = bias_of(start + n * kTeams);
+  for (i64 first = start; first - team < p.keys; first += stride) {
     Vector k[kUnroll] = {}, v[kUnroll] = {};
-    float scores[kUnroll];
+    float bias[kUnroll];
+    bool shows = false;
 #pragma unroll
     for (int n = 0; n < kUnroll; ++n) {
-      const i64 key = first + n * kTeams + team;
-      scores[n] = key < p.keys ? 0 : lowest();
-      if (key >= p.keys) continue;
-      k[n] = load(p.k, key_head, key), v[n] = load(p.v, key_head, key);
-      if (!p.bias.data) continue;
-      const char* at = p.bias.data + batch * p.bias.batch + head * p.bias.head + key * p.bias.row;
-      scores[n] = kWideBias ? *reinterpret_cast<const float*>(at)
-                            : widen(*reinterpret_cast<const unsigned short*>(at));
+      const i64 key = first + n * kTeams;
+      bias[n] = next_bias[n], next_bias[n] = bias_of(key + stride);
+      // Hidden keys, as of a cache that is not full, are not read.
+      if (bias[n] == lowest()) continue;
+      k[n] = load(p.k, key_head, key), v[n] = load(p.v, key_head, key), shows = true;
     }
-    const float old_peak = peak;
+    if (!__any_sync(~0u, shows)) continue;
 #pragma unroll
-    for (int n = 0; n < kUnroll; ++n) {
-      float dot = 0;
+    for (int h = 0; h < kHeads; ++h) {
+      const float old_peak = peak[h];
+      float scores[kUnroll];
 #pragma unroll
-      for (int i = 0; i < kLanes; ++i) dot = fmaf(q[i], k[n][i], dot);
-      for (int far = kTeam / 2; far > 0; far /= 2) dot += __shfl_xor_sync(~0u, dot, far);
-      if (first + n * kTeams + team < p.keys) scores[n] += dot * float(p.scale);
-      peak = fmaxf(peak, scores[n]);
-    }
-    const float fade = expf(old_peak - level(peak));
-    total *= fade;
+      for (int n = 0; n < kUnroll; ++n) {
+        float dot = 0;
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i) sums[i] *= fade;
+        for (int i = 0; i < kLanes; ++i) dot = fmaf(q[h][i], k[n][i], dot);
+        for (int far = kTeam / 2; far > 0; far /= 2) dot += __shfl_xor_sync(~0u, dot, far);
+        scores[n] = bias[n] == lowest() ? lowest() : bias[n] + dot * float(p.scale);
+        peak[h] = fmaxf(peak[h], scores[n]);
+      }
+      const float fade = __expf(old_peak - level(peak[h]));
+      total[h] *= fade;
 #pragma unroll
-    for (int n = 0; n < kUnroll; ++n) {
-      const float weight = expf(scores[n] - level(peak));
-      total += weight;
+      for (int i = 0; i < kLanes; ++i) sums[h][i] *= fade;
 #pragma unroll
-      for (int i = 0; i < kLanes; ++i) sums[i] = fmaf(weight, v[n][i], sums[i]);
+      for (int n = 0; n < kUnroll; ++n) {
+        const float weight = __expf(scores[n] - level(peak[h]));
+        total[h] += weight;
+#pragma unroll
+        for (int i = 0; i < kLanes; ++i) sums[h][i] = fmaf(weight, v[n][i], sums[h][i]);
+      }
     }
   }
 
-  __shared__ float found[kTeams][kWidth + 2];
+  __shared__ float found[kHeads][kTeams][kWidth + 2];
 #pragma unroll
-  for (int i = 0; i < kLanes; ++i) {
-    if (works) found[team][member * kLanes + i] = sums[i];
+  for (int h = 0; h < kHeads; ++h) {
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) {
+      if (works) found[h][team][member * kLanes + i] = sums[h][i];
+    }
+    if (member == 0) found[h][team][kWidth] = peak[h], found[h][team][kWidth + 1] = total[h];
   }
-  if (member == 0) found[team][kWidth] = peak, found[team][kWidth + 1] = total;
   __syncthreads();
-  merge(p, found[0], kTeams, p.splits > 1 ? partials + blockIdx.y * (kWidth + 2) : nullptr);
+  for (int i = threadIdx.x; i < kHeads * kWidth; i += kThreads) {
+    const int h = i / kWidth;
+    float* into = p.splits > 1 ? partials(first_head + h) + blockIdx.y * (kWidth + 2) : nullptr;
+    merge(p, first_head + h, i % kWidth, found[h][0], kTeams, into);
+  }
 }
