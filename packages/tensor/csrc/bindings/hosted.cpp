@@ -3,6 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "bindings/handle.h"
@@ -147,7 +148,12 @@ class HostedProgram {
     const auto whole = compile(lower(chained(inputs, trace.inputs), trace.tokens), {});
     const Halves halves = cut(*whole, count);
     forward_.emplace(Plan(halves.forward));
-    if (halves.backward) backward_.emplace(Plan(halves.backward));
+    backward_inputs_ = halves.backward_inputs;
+    last_piece_.resize(whole->specs.size());
+    for (const auto& piece : halves.backward) {
+      for (int id : piece->inputs) last_piece_[id] = backward_.size();
+      backward_.emplace_back(Plan(piece));
+    }
     for (int id : halves.forward->outputs) saved_.push_back(halves.forward->specs[id]);
 
     std::set<int> gpus;
@@ -171,21 +177,58 @@ class HostedProgram {
     }
     Guest guest(host_, gpus_);
     append_views(guest, *forward_, operands, inputs);
-    const Views given = backward_ ? section(inputs, outside_.size()) : Views();
+    const Views given = backward_.empty() ? Views() : section(inputs, outside_.size());
     const Views saved = run(guest, *forward_, std::move(inputs), profile);
-    return backward_ ? pack_saved(guest, tag, saved, saved_, operands, given) : nb::list();
+    return backward_.empty() ? nb::list() : pack_saved(guest, tag, saved, saved_, operands, given);
   }
 
-  void backward(const nb::list& saved, const nb::list& operands,
-                std::optional<nb::list> profile) const {
+  nb::list backward(nb::list saved, const nb::list& operands, const nb::list& allocate,
+                    std::optional<nb::list> profile) const {
+    const Specs& specs = forward_->schedule().specs;
+    const size_t given = saved_.size() + operands.size();
+    require(given + allocate.size() == backward_inputs_.size(), "torch.compile", "expected ",
+            backward_inputs_.size() - saved_.size(), " tensors");
     Guest guest(host_, gpus_);
-    Views inputs = unpack_saved(guest, saved, saved_, calls_host_);
-    append_views(guest, backward_.value(), operands, inputs);
-    run(guest, *backward_, std::move(inputs), profile);
+    std::unordered_map<int, View> values;
+    size_t position = 0;
+    const auto take = [&](nb::handle tensor, int id) {
+      values[id] = checked_view(guest, "torch.compile", tensor, specs[id], calls_host_);
+    };
+    for (View& view : unpack_saved(guest, saved, saved_)) {
+      values[backward_inputs_[position++]] = std::move(view);
+    }
+    saved.clear();
+    for (nb::handle tensor : operands) take(tensor, backward_inputs_[position++]);
+
+    nb::list made = nb::borrow<nb::list>(allocate.attr("copy")());
+    for (size_t piece = 0; piece < backward_.size(); ++piece) {
+      for (size_t i = 0; i < allocate.size(); ++i) {
+        const int id = backward_inputs_[given + i];
+        if (last_piece_[id] != piece) continue;
+        const nb::object tensor = allocate[i]();
+        made[i] = tensor;
+        take(tensor, id);
+      }
+      const Schedule& schedule = backward_[piece].schedule();
+      Views inputs, hosts;  // Dropping one of the host's tensors may need the GIL.
+      for (int id : schedule.inputs) {
+        View& view = values.at(id);
+        if (view.buffer && view.buffer->shared) hosts.push_back(view);
+        inputs.push_back(last_piece_[id] == piece ? std::move(view) : view);
+      }
+      Guest inner(host_, gpus_);  // It takes the piece's temporaries with it.
+      Views outputs = run(inner, backward_[piece], std::move(inputs), profile);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        values[schedule.outputs[i]] = std::move(outputs[i]);
+      }
+    }
+    return made;
   }
 
   std::string describe() const {
-    return forward_->plan().describe() + (backward_ ? "\n" + backward_->plan().describe() : "");
+    std::string text = forward_->plan().describe() + (backward_.empty() ? "" : "\n");
+    for (const Executable& piece : backward_) text += piece.plan().describe();
+    return text;
   }
 
  private:
@@ -216,7 +259,10 @@ class HostedProgram {
 
   Host host_;
   std::vector<nb::object> outside_;
-  std::optional<Executable> forward_, backward_;
+  std::optional<Executable> forward_;
+  std::deque<Executable> backward_;
+  Ids backward_inputs_;
+  std::vector<size_t> last_piece_;  // By value: the last that takes it.
   Specs saved_;
   std::vector<int> gpus_;
   bool calls_host_;
@@ -248,9 +294,11 @@ void bind_hosted(nb::module_& module) {
                    "-> list[Any]"),
            "Returns the tensors to save, of which the first starts with `tag`. With `profile`, it "
            "runs several times, and appends a row for each kernel.")
-      .def("backward", &HostedProgram::backward, nb::arg(), nb::arg(), nb::arg().none(),
-           nb::sig("def backward(self, saved: list[Any], operands: list[Any], profile: list[Any] | "
-                   "None, /) -> None"))
+      .def("backward", &HostedProgram::backward, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::sig("def backward(self, saved: list[Any], operands: list[Any], allocate: "
+                   "Sequence[Callable[[], Any]], profile: list[Any] | None, /) -> list[Any]"),
+           "Empties `saved`. The last operands are made by `allocate` when they are due, and are "
+           "returned.")
       .def("describe", &HostedProgram::describe,
            "The kernels, one a line, with an empty line between the halves.");
   module.def(

@@ -61,7 +61,7 @@ nb::list pack_saved(const Guest& guest, int64_t tag, const Views& values, const 
   return tensors;
 }
 
-Views unpack_saved(Guest& guest, const nb::list& tensors, const Specs& specs, bool keeps) {
+Views unpack_saved(Guest& guest, const nb::list& tensors, const Specs& specs) {
   const View table = host_backend().dense(guest.view_of(tensors[0], {}, false));
   const int64_t *next = table.data<int64_t>() + 1, *end = table.data<int64_t>() + table.size();
   const auto read = [&](int64_t count) {
@@ -80,7 +80,7 @@ Views unpack_saved(Guest& guest, const nb::list& tensors, const Specs& specs, bo
     const int64_t number = read(1)[0];
     View& source = sources.at(number);
     if (!source.buffer) {
-      source = guest.view_of(tensors[number], spec.device, keeps);
+      source = guest.view_of(tensors[number], spec.device, true);
       source = with_strides(source, read(source.rank()), spec.device);
     }
     const int64_t offset = read(1)[0];

@@ -14,7 +14,7 @@ namespace frazil::tensor {
 nb::list pack_saved(const Guest& guest, int64_t tag, const Views& values, const Specs& specs,
                     const nb::list& operands, const Views& given);
 
-// `keeps` is as for Guest::view_of.
-Views unpack_saved(Guest& guest, const nb::list& tensors, const Specs& specs, bool keeps);
+// The values keep their tensors alive, so the caller may drop those.
+Views unpack_saved(Guest& guest, const nb::list& tensors, const Specs& specs);
 
 }  // namespace frazil::tensor

@@ -41,6 +41,24 @@ class Deliver final : public Primitive {
     return true;
   }
 
+  // A step that does those of `step`'s deliveries that `chosen` picks by their value.
+  template <class Chosen>
+  std::optional<Step> part(const Step& step, Chosen chosen) const {
+    std::vector<std::optional<Axes>> orders;
+    Ids values, destinations;
+    for (size_t i = 0; i < orders_.size(); ++i) {
+      if (!chosen(step.inputs[i])) continue;
+      orders.push_back(orders_[i]);
+      values.push_back(step.inputs[i]);
+      destinations.push_back(step.inputs[orders_.size() + i]);
+    }
+    if (values.empty()) return {};
+    Step some = step;
+    some.primitive = std::make_shared<Deliver>(std::move(orders));
+    some.inputs = chained(values, destinations);
+    return some;
+  }
+
   // The positions of the destinations that held a value before.
   std::vector<size_t> replaced() const {
     std::vector<size_t> positions;
@@ -112,6 +130,73 @@ std::shared_ptr<const Schedule> finished(Schedule schedule) {
   return std::make_shared<const Schedule>(std::move(schedule));
 }
 
+// Where pieces end: each frees or allocates about an eighth of all that the backward half does.
+// `last` has the last step that makes or reads each value, and `turnover` the values that count.
+std::vector<size_t> piece_ends(const Schedule& whole, size_t steps, const std::vector<size_t>& last,
+                               const Ids& turnover) {
+  constexpr int64_t kPieces = 8, kFewestBytes = 32 << 20;
+  std::vector<int64_t> bytes(steps + 1);
+  int64_t all = 0, sum = 0;
+  for (int id : turnover) {
+    bytes[last[id]] += whole.specs[id].bytes();
+    all += whole.specs[id].bytes();
+  }
+  std::vector<size_t> ends;
+  for (size_t i = 0; i + 1 < steps; ++i) {
+    if ((sum += bytes[i]) < std::max(all / kPieces, kFewestBytes)) continue;
+    ends.push_back(i + 1);
+    sum = 0;
+  }
+  ends.push_back(steps);
+  return ends;
+}
+
+// Each piece delivers the values that no later one needs.
+std::vector<std::shared_ptr<const Schedule>> pieces_of(Schedule backward, const Schedule& forward) {
+  std::vector<Step> steps, deliveries;
+  for (Step& step : std::exchange(backward.steps, {})) {
+    (as<Deliver>(step) ? deliveries : steps).push_back(std::move(step));
+  }
+  std::vector<size_t> last(backward.specs.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (int id : chained(steps[i].inputs, steps[i].outputs)) last[id] = i;
+  }
+  Mask is_given(last.size()), is_data(last.size());
+  for (int id : forward.inputs) is_given[id] = true;
+  for (const auto& [id, view] : backward.data) is_data[id] = true;
+  Ids turnover;
+  std::copy_if(forward.outputs.begin(), forward.outputs.end(), std::back_inserter(turnover),
+               [&](int id) { return !is_given[id]; });
+  for (const Step& step : deliveries) {
+    turnover = chained(turnover, section(step.inputs, 0, step.inputs.size() / 2));
+  }
+
+  std::vector<std::shared_ptr<const Schedule>> pieces;
+  size_t begin = 0;
+  for (size_t end : piece_ends(backward, steps.size(), last, turnover)) {
+    Schedule piece = backward;
+    piece.steps = section(steps, begin, end);
+    const auto is_later = [&](int id) { return end < steps.size() && last[id] >= end; };
+    for (const Step& step : deliveries) {
+      const auto is_due = [&](int id) { return last[id] >= begin && !is_later(id); };
+      if (auto part = as<Deliver>(step)->part(step, is_due)) piece.steps.push_back(*part);
+    }
+    Mask known = is_data;
+    for (const Step& step : piece.steps) {
+      for (int id : step.inputs) {
+        if (!known[id]) piece.inputs.push_back(id), known[id] = true;
+      }
+      for (int id : step.outputs) {
+        if (is_later(id)) piece.outputs.push_back(id);
+        known[id] = true;
+      }
+    }
+    pieces.push_back(finished(std::move(piece)));
+    begin = end;
+  }
+  return pieces;
+}
+
 }  // namespace
 
 Array deliver(const std::vector<Delivery>& deliveries) {
@@ -142,16 +227,16 @@ Halves cut(const Schedule& whole, size_t forward_inputs) {
                    whole.options};
   if (middle == whole.steps.end()) {
     protect_saved_values(forward);
-    return {finished(std::move(forward)), nullptr};
+    return {finished(std::move(forward)), {}, {}};
   }
   Schedule backward{whole.specs, whole.data, {middle + 1, whole.steps.end()},
                     {},          {},         whole.options};
   forward.outputs = saved_values(forward, backward);
   const Ids cotangents = section(middle->outputs, 0, middle->outputs.size() - 1);
-  backward.inputs =
-      chained(chained(forward.outputs, cotangents), section(whole.inputs, forward_inputs));
+  Ids inputs = chained(chained(forward.outputs, cotangents), section(whole.inputs, forward_inputs));
+  auto pieces = pieces_of(std::move(backward), forward);
   protect_saved_values(forward);
-  return {finished(std::move(forward)), finished(std::move(backward))};
+  return {finished(std::move(forward)), std::move(inputs), std::move(pieces)};
 }
 
 }  // namespace frazil::tensor

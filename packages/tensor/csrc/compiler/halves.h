@@ -29,8 +29,11 @@ Arrays resume(const Arrays& tokens, Specs cotangents);
 struct Halves {
   // Its inputs are those that were made before `resume`, and its outputs the saved values.
   std::shared_ptr<const Schedule> forward;
-  // Its inputs are the saved values, the cotangents, and the other inputs. Null without `resume`.
-  std::shared_ptr<const Schedule> backward;
+  // The saved values, the cotangents, and the other inputs.
+  Ids backward_inputs;
+  // Pieces that run in turn, so that the caller can free saved values and allocate destinations as
+  // it goes. Each takes some of those inputs and of earlier pieces' outputs. None without `resume`.
+  std::vector<std::shared_ptr<const Schedule>> backward;
 };
 
 Halves cut(const Schedule& whole, size_t forward_inputs);

@@ -410,6 +410,11 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     take_along_axis. Ranks are equal, and the other axes broadcast both ways at no cost. Negative indices wrap; others out of range raise IndexError when the result is computed.
     """
 
+def resample(x: Tensor, places: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """
+    Weighted sums of elements along an axis. `places` and `weights` have the shape (1 or len(x), terms, results), and a place out of range reads a zero.
+    """
+
 def wrap_index(indices: Tensor, extent: int) -> Tensor:
     """
     The indices as int64 in [0, extent), checked like `gather`'s. To index several axes at once, merge them with `reshape` and combine their `wrap_index`.
@@ -662,7 +667,10 @@ class HostedProgram:
         Returns the tensors to save, of which the first starts with `tag`. With `profile`, it runs several times, and appends a row for each kernel.
         """
 
-    def backward(self, saved: list[Any], operands: list[Any], profile: list[Any] | None, /) -> None: ...
+    def backward(self, saved: list[Any], operands: list[Any], allocate: Sequence[Callable[[], Any]], profile: list[Any] | None, /) -> list[Any]:
+        """
+        Empties `saved`. The last operands are made by `allocate` when they are due, and are returned.
+        """
 
     def describe(self) -> str:
         """The kernels, one a line, with an empty line between the halves."""

@@ -35,6 +35,7 @@ class _Program:
         joint, sizes = graph.joint, case.sizes
         self.results = Results(joint.results, joint.primals, sizes)
         self.gradients = gradient_destinations(joint.gradients or (), joint.primals, sizes)
+        self.allocate = [d.allocate for d in self.gradients if d]
         self._graph, self._sizes = graph, sizes
         with allow_tf32(products=case.tf32_products, convolutions=case.tf32_convolutions):
             self.native = HostedProgram(torch.Tensor, self._trace)
@@ -168,9 +169,7 @@ class CompiledGraph:
         operands = [aligned(x.resolve_conj().resolve_neg()) for x in cotangents]
         operands += [supply() for supply in program.backward_suppliers]
         try:
-            gradients = [d and d.allocate() for d in program.gradients]
-            operands += [x for x in gradients if x is not None]
-            program.native.backward(saved, operands, self.profile)
+            made = iter(program.native.backward(saved, operands, program.allocate, self.profile))
         except MemoryError as error:
             raise torch.OutOfMemoryError(*error.args) from None
-        return gradients
+        return [d and next(made) for d in program.gradients]
