@@ -177,7 +177,8 @@ struct Attention {
   View logsumexp;  // (B, H, L), in the compute type.
 
   // Dropout comes in one of two ways, or not at all if neither view has a buffer.
-  View keep = {};  // (B, H, L, S) zeros and ones in the kernel's dtype, which multiply the softmax.
+  // Bit j % 32 of word j / 32 keeps the softmax's entry j, and what is kept is not scaled.
+  View keep = {};  // (B, H, L, 2 ceil(S / 64)), uint32
   // One uint64, from which the back end draws a mask of its own, and scales what it keeps by
   // 1 / (1 - rate). It must then accept the gradient's kernel too, and else decline both.
   View seed = {};

@@ -143,13 +143,14 @@ template <class T> inline T psi_derivative(T order, T x) {
   return whole - scaled_zeta(n, 1 - x);
 }
 
-// The first two words of Philox4x32-10 (Salmon et al. 2011) at the counter (index, stream).
-inline unsigned long long philox_bits(unsigned long long key, unsigned long long stream,
-                                      unsigned long long index) {
+// Philox4x32 (Salmon et al. 2011) at the counter (index, stream).
+template <int Rounds>
+inline void philox_block(unsigned long long key, unsigned long long stream,
+                         unsigned long long index, unsigned (&block)[4]) {
   unsigned k0 = unsigned(key), k1 = unsigned(key >> 32);
   unsigned x0 = unsigned(index), x1 = unsigned(index >> 32);
   unsigned x2 = unsigned(stream), x3 = unsigned(stream >> 32);
-  for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+  for (int round = 0; round < Rounds; ++round, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
     const unsigned long long p = m::wide_product(x0, 0xD2511F53u);
     const unsigned long long q = m::wide_product(x2, 0xCD9E8D57u);
     x0 = unsigned(q >> 32) ^ x1 ^ k0;
@@ -157,7 +158,14 @@ inline unsigned long long philox_bits(unsigned long long key, unsigned long long
     x2 = unsigned(p >> 32) ^ x3 ^ k1;
     x3 = unsigned(p);
   }
-  return (unsigned long long)x1 << 32 | x0;
+  block[0] = x0, block[1] = x1, block[2] = x2, block[3] = x3;
+}
+
+inline unsigned long long philox_bits(unsigned long long key, unsigned long long stream,
+                                      unsigned long long index) {
+  unsigned block[4];
+  philox_block<10>(key, stream, index, block);
+  return (unsigned long long)block[1] << 32 | block[0];
 }
 
 )

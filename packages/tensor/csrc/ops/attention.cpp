@@ -86,6 +86,21 @@ Array levelled(const Array& bias, bool causal) {
                 bias.dtype());
 }
 
+// Dropout's mask as the bits that the kernel takes, and the reverse.
+Array packed(const Array& keep) {
+  const int64_t keys = keep.shape(3), words = (keys + 63) / 64 * 2;
+  const Shape shape = joined(leading(keep.shape(), 1), {words, 32});
+  const Array bits = reshape(pad(keep, {0, 0, 0, 0}, {0, 0, 0, 32 * words - keys}, false), shape);
+  const Array places = astype(iota({32}, keep.device()), DType::UInt32);
+  return astype(sum(bitwise_left_shift(astype(bits, DType::UInt32), places), {4}), DType::UInt32);
+}
+
+Array unpacked(const Array& words, int64_t keys) {
+  const Array places = astype(iota({32}, words.device()), DType::UInt32);
+  const Array bits = bitwise_right_shift(reshape(words, joined(words.shape(), {1})), places) & 1;
+  return slice_axis(reshape(bits, with_extent(words.shape(), 3, 32 * words.shape(3))), 3, 0, keys);
+}
+
 // What the forward and backward primitives share. Their inputs are `required` arrays that start
 // with q, k and v, then dropout's mask or seed if the options say so, and then perhaps a bias.
 class AttentionBase : public Primitive {
@@ -141,16 +156,17 @@ class AttentionBase : public Primitive {
   // The decomposition's mask need not be the one that the back end drew.
   void refuse_if_seeded() const {
     require(!is_seeded(), "attention",
-            "with dropout inside the kernel, it has only first derivatives by the query, key and "
-            "value; use ft.nn.functional.scaled_dot_product_attention");
+            "with dropout inside the kernel, it has only first derivatives in reverse mode; "
+            "use ft.nn.functional.scaled_dot_product_attention");
   }
 
   // Dropout's factor on the probabilities, or null.
   Array keep_of(const Arrays& inputs) const {
-    if (!is_seeded()) return options_.dropout ? inputs[required_ - 1] : Array{};
-    const Array &q = inputs[0], &seed = inputs[required_ - 1];
+    if (!options_.dropout) return {};
+    const Array &q = inputs[0], &noise = inputs[required_ - 1];
+    if (!is_seeded()) return astype(unpacked(noise, inputs[1].shape(2)), q.dtype());
     const Array positions = iota(with_extent(q.shape(), 3, inputs[1].shape(2)), q.device());
-    const Array bits = philox(seed, 0, astype(positions, DType::UInt64));
+    const Array bits = philox(noise, 0, astype(positions, DType::UInt64));
     const Array kept = less_equal(options_.rate * 0x1p64, astype(bits, DType::Float32));
     return astype(kept, compute_type(q.dtype())) * (1 / (1 - options_.rate));
   }
@@ -183,7 +199,7 @@ class Backward final : public AttentionBase {
     if (!of_bias_) return AttentionBase::attributes();
     return {{"scale", options_.scale},
             {"causal", options_.causal},
-            {"dropout", options_.dropout},
+            is_seeded() ? Attribute{"rate", options_.rate} : Attribute{"dropout", options_.dropout},
             {"of_bias", true}};
   }
 
@@ -240,7 +256,7 @@ class Forward final : public AttentionBase {
   Arrays vjp(const Site& site, const Arrays& g, const Mask& wanted) const override {
     const Array bias = bias_of(site.inputs);
     const bool of_bias = bias && wanted[required_];
-    if (g[1] || (of_bias && is_seeded())) return AttentionBase::vjp(site, g, wanted);
+    if (g[1]) return AttentionBase::vjp(site, g, wanted);
     const Arrays& in = site.inputs;
     Arrays inputs{in[0], in[1], in[2], site.outputs[0], site.outputs[1], g[0]};
     if (options_.dropout) inputs.push_back(in[required_ - 1]);
@@ -305,7 +321,7 @@ Array checked_attention(const Array& q, const Array& k, const Array& v, Array ma
   if (keep && keep.dtype() != DType::Bool) {
     return attend(inputs[0], inputs[1], inputs[2], bias, keep, options)[0];
   }
-  if (noise) inputs.push_back(keep ? broadcast_to(astype(keep, dtype), all) : noise);
+  if (noise) inputs.push_back(keep ? packed(broadcast_to(keep, all)) : noise);
   if (bias) inputs.push_back(bias);
   return make_nodes(std::make_shared<Forward>(options), inputs,
                     {out, {leading(q.shape(), 1), compute_type(dtype), q.device()}})[0];

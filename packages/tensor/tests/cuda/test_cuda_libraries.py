@@ -183,6 +183,60 @@ def test_attention_of_one_query(cuda, rng, groups, keys, width, causal, dtype):
     check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
 
 
+@pytest.mark.parametrize(("heads", "width"), [(8, 64), (6, 128), (4, 8)])
+def test_attention_of_one_query_over_a_cache_that_is_not_full(cuda, rng, heads, width):
+    lengths = rng.integers(1, 2500, 70)
+    shapes = [(70, heads, 1, width), *[(70, 2, 2500, width)] * 2]
+    q, k, v = (ft.asarray(rng.standard_normal(s, np.float32)).astype(ft.float16) for s in shapes)
+    mask = ft.asarray(np.arange(2500) < lengths[:, None, None, None])
+    want = np.asarray(attend(mask)(*(x.astype(ft.float32) for x in (q, k, v))))
+    k, v = (ft.where(mask.mT, x, np.nan) for x in (k, v))
+    got = attend(mask)(*(x.to_device(cuda) for x in (q, k, v)))
+    np.testing.assert_allclose(got, want, atol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_tiled_attention_of_any_shape(cuda, monkeypatch, seed):
+    if seed % 4 == 3:
+        monkeypatch.setenv("FRAZIL_NO_WGMMA", "1")
+    rng = np.random.default_rng(seed)
+    batch, groups, sharing = (int(n) for n in rng.integers(1, 4, 3))
+    queries, keys = (int(n) for n in rng.integers([2, 65], 400))
+    width, value_width = (int(n) for n in rng.choice([8, 40, 64, 64, 80, 128], 2))
+    heads, causal = groups * sharing, bool(rng.integers(2))
+    distance = np.abs(np.arange(queries)[:, None] - np.arange(keys))
+    mask = [
+        None,
+        distance < rng.integers(2, 150),
+        np.arange(keys) < rng.integers(2, keys, (batch, 1, 1, 1)),
+        rng.standard_normal((1, heads, keys, queries), np.float32).swapaxes(2, 3),
+        np.where(rng.random((batch, 1, queries, 1)) < 0.2, -np.inf, -distance / 8).astype("f"),
+    ][seed % 5]
+    keep = rng.random((batch, heads, queries, keys)) < 0.8 if seed % 3 == 0 else None
+
+    def function(q, k, v):
+        seen, kept = (x if x is None else ft.asarray(x, device=q.device) for x in (mask, keep))
+        if keep is not None and q.device.type == "cpu":
+            kept = kept.astype(ft.float64)
+        return _native.attention(q.swapaxes(1, 2), k, v[..., 1:], seen, causal, 0.15, kept)
+
+    shapes = [
+        (batch, queries, heads, width),
+        (batch, groups, keys, width),
+        (batch, groups, keys, value_width + 1),
+    ]
+    dtype = ["bfloat16", "float16"][seed // 12]
+    check(function, [rng.standard_normal(shape) for shape in shapes], dtype, cuda)
+
+
+@pytest.mark.parametrize(("length", "width"), [(2100, 64), (130, 256)])
+def test_attention_with_a_long_window_or_wide_heads(cuda, rng, length, width):
+    mask = np.abs(np.arange(length)[:, None] - np.arange(length)) < 40
+    arrays = [rng.standard_normal((1, 1, length, width)) for _ in "qkv"]
+    for function in attend(mask), attend(causal=True):
+        check(function, arrays, "bfloat16", cuda)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_short_attention_of_any_shape(cuda, seed):
     rng = np.random.default_rng(seed)

@@ -201,7 +201,7 @@ def test_exact_allocations_have_no_slack(cuda):
 
 def test_kernels_and_plans_come_back_from_disk_and_damage_costs_nothing(cuda, tmp_path):
     code = """
-x = ft.astype(ft.sin(ft.reshape(ft.arange(8192.0, device="cuda"), (1, 2, 64, 64))), ft.bfloat16)
+x = ft.astype(ft.sin(ft.reshape(ft.arange(2.0**18, device="cuda"), (1, 1, 4096, 64))), ft.bfloat16)
 attend = lambda q: ft.nn.functional.scaled_dot_product_attention(q, x, x, is_causal=True)
 print(ft.value_and_grad(lambda q: ft.sum(ft.astype(attend(q), ft.float32) ** 2))(x)[0].item())
 print(ft.sum(ft.astype(ft.grad(lambda q: ft.sum(attend(q)))(x), ft.float32) ** 2).item())

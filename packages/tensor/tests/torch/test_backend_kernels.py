@@ -124,6 +124,30 @@ def test_dropout_in_attention_has_one_mask_in_both_passes(cuda, kernel, length, 
         assert_like_float64(by_hand, [q, k, v], 0.01, ours=seeded)
 
 
+def test_layers_share_a_boolean_mask_until_it_changes(device, plans):
+    def function(q, k, v, mask):
+        mask = mask.clone()
+        for _ in range(2):
+            q = F.scaled_dot_product_attention(q, k, v, mask)
+        mask[..., 1:7] = False
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+
+    mask = (torch.rand(2, 1, 96, 96, device=device) < 0.6).mT
+    mask[..., 0] = True
+    assert_like_float64(lambda *qkv: function(*qkv, mask), heads(device, 96), 0.03)
+    assert plans[0].count("attention_gradient") == 3
+
+
+def test_a_permuted_bias_with_dropout_stays_in_the_kernel(cuda, plans):
+    bias = torch.randn(96, 96, 4, device=cuda, dtype=torch.bfloat16, requires_grad=True)
+
+    def function(q, k, v, bias, rate=1e-9):
+        return F.scaled_dot_product_attention(q, k, v, bias.permute(2, 0, 1)[None], rate)
+
+    assert_like_float64(function, [*heads(cuda, 96), bias], 0.02)
+    assert "attention_gradient" in plans[0]
+
+
 def test_attention_written_by_hand_is_fused(device, plans):
     def function(q, k, v):
         return ((q * 0.125) @ k.transpose(-2, -1)).softmax(dim=-1) @ v
@@ -165,18 +189,42 @@ def test_it_runs_on_the_current_stream_and_never_waits(cuda):
     run = compiled(lambda x, w: (x @ w).relu() @ w)
     w = torch.eye(256, device=cuda, requires_grad=True)
     x = torch.zeros(256, 256, device=cuda)
+
+    def is_ahead(stream, cycles):
+        w.grad = None
+        x.zero_()
+        torch.cuda._sleep(cycles)
+        y = run(x.fill_(2), w)
+        y.sum().backward()
+        is_busy = not stream.query()
+        assert (y == 2).all()
+        assert (w.grad == 2 * 2 * 256).all()
+        return is_busy
+
     for stream in [torch.cuda.default_stream(), *(torch.cuda.Stream() for _ in range(34))]:
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for _ in range(3):
                 run(x.zero_(), w).sum().backward()
-            w.grad = None
-            torch.cuda._sleep(20_000_000)
-            y = run(x.fill_(2), w)
-            y.sum().backward()
-            assert not stream.query()
-            assert (y == 2).all()
-            assert (w.grad == 2 * 2 * 256).all()
+            # A busy host may be slower than the sleep once, but one that waits is so always.
+            assert any(is_ahead(stream, 10_000_000 << doublings) for doublings in range(8))
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_large_backward_pass_frees_and_allocates_as_it_goes(device, plans, keeps):
+    def function(x, *weights):
+        first = x
+        for weight in weights:
+            x = (x * weight).sin().cumsum(0)
+        return x * first * weights[0]
+
+    inputs = [torch.rand(2, 1 << 20, device=device, requires_grad=True) for _ in range(11)]
+    y = compiled(function)(*inputs)
+    assert plans[0].count("deliver") > 3
+    expected = torch.autograd.grad(function(*inputs).sum(), inputs)
+    for last in [False] * keeps + [True]:
+        got = torch.autograd.grad(y.sum(), inputs, retain_graph=not last)
+        assert max(map(error, got, expected)) < 1e-5
 
 
 def test_its_memory_is_pytorchs(cuda):

@@ -21,11 +21,13 @@ class Nvrtc {
   // The source is C++17, in which a function is a device function unless it says otherwise.
   explicit Nvrtc(int architecture, std::vector<std::string> options = {})
       : architecture_(architecture), options_(std::move(options)) {
+    // Hopper's own instructions need a cubin that only Hopper runs, which it is anyway.
+    const std::string target = std::to_string(architecture) + (architecture == 90 ? "a" : "");
     // The stack's limit is the whole process's, and any child that was started during a
     // compilation would inherit it.
-    options_.insert(options_.end(), {"--std=c++17", "--device-as-default-execution-space",
-                                     "--modify-stack-limit=false",
-                                     "--gpu-architecture=sm_" + std::to_string(architecture)});
+    options_.insert(options_.end(),
+                    {"--std=c++17", "--device-as-default-execution-space",
+                     "--modify-stack-limit=false", "--gpu-architecture=sm_" + target});
 #if CUDART_VERSION >= 13000
     options_.push_back("--no-cache");  // NVRTC would keep a second copy in the driver's cache.
 #endif

@@ -132,13 +132,18 @@ void collect_depthwise(SourceCollector& collector, DType dtype) {
   }
 }
 
-void collect_short_attention(SourceCollector& collector, DType dtype) {
+void collect_attention(SourceCollector& collector, DType dtype) {
   const View heads = collector.empty({64, 3, 49, 24}, dtype);
   const View bias = collector.empty({1, 3, 49, 49}, dtype);
-  const Attention forward{1,     false, heads, heads,
-                          heads, bias,  heads, collector.empty({64, 3, 49}, DType::Float32)};
+  Attention forward{1,     false, heads, heads,
+                    heads, bias,  heads, collector.empty({64, 3, 49}, DType::Float32)};
   collector.run_short(forward);
   collector.run_short(AttentionGradient{forward, heads, heads, heads, heads, bias});
+  forward.bias = collector.empty({64, 1, 49, 49}, dtype);
+  forward.seed = collector.empty({}, DType::UInt64);
+  collector.run_tiled(forward);
+  forward.seed = {}, forward.keep = collector.empty({64, 3, 49, 2}, DType::UInt32);
+  collector.run_tiled(AttentionGradient{forward, heads, heads, heads, heads, forward.bias});
 }
 
 }  // namespace
@@ -156,7 +161,7 @@ std::vector<std::string> example_sources(DType dtype) {
     collector.run(ArgSort{0, false, line, collector.empty(line.shape, DType::Int64)});
   }
   if (dtype == DType::BFloat16) collect_depthwise(collector, dtype);
-  if (dtype == DType::BFloat16) collect_short_attention(collector, dtype);
+  if (dtype == DType::BFloat16) collect_attention(collector, dtype);
   if (dtype == DType::Float32) {
     collect_resampling(collector, dtype);
     collect_templates(collector, dtype, {3, 5});

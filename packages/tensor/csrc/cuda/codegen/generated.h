@@ -29,6 +29,10 @@ class GeneratedKernels : public Backend {
   // The results must have their memory, and each row of features must be dense and aligned to 16.
   void run_short(const Attention& kernel);
   void run_short(const AttentionGradient& kernel);
+  // The same for attention of any length, a tile of scores at a time.
+  bool fits_tiles(const Attention& kernel) const;
+  void run_tiled(Attention kernel);
+  void run_tiled(const AttentionGradient& kernel);
 
  protected:
   virtual void launch(const Launch& launch) = 0;
@@ -46,6 +50,10 @@ class GeneratedKernels : public Backend {
 
   // Adds up `parts`, of float32, along `axes`, where `total` has one element.
   void sum_parts(const View& parts, const Axes& axes, const View& total);
+  // Memory for each head's part of the bias's gradient, in float32, and then their sum.
+  View bias_parts(const AttentionGradient& kernel);
+  void sum_bias_parts(const View& parts, const View& whole);
+  View arrange_masks(Attention& kernel);
   void tally(const Scatter& kernel);
   bool try_scatter_lines(const Scatter& kernel);
   void scatter_sorted(const Scatter& kernel);

@@ -68,21 +68,25 @@ void GeneratedKernels::run_short(const Attention& kernel) {
 }
 
 void GeneratedKernels::run_short(const AttentionGradient& kernel) {
-  Attention forward = kernel.forward;
-  const Shape scores = scores_of(forward);
-  const bool sums = kernel.d_bias.buffer && kernel.d_bias.shape != scores;
-  // Each head's part of a shared bias's gradient is written in float32, and summed afterwards.
-  if (sums && forward.bias.dtype != DType::Float32) {
-    copy(kernel.forward.bias, forward.bias = empty(forward.bias.shape, DType::Float32));
-  }
-  const View parts = sums ? empty(scores, DType::Float32) : kernel.d_bias;
-  launch(plan(forward, {kernel.d_out, kernel.d_q, kernel.d_k, kernel.d_v, parts}));
-  if (!sums) return;
+  const View parts = bias_parts(kernel);
+  launch(plan(kernel.forward, {kernel.d_out, kernel.d_q, kernel.d_k, kernel.d_v, parts}));
+  sum_bias_parts(parts, kernel.d_bias);
+}
+
+View GeneratedKernels::bias_parts(const AttentionGradient& kernel) {
+  const View& whole = kernel.d_bias;
+  const Shape scores = scores_of(kernel.forward);
+  const bool serves = !whole.buffer || (whole.shape == scores && whole.dtype == DType::Float32);
+  return serves ? whole : empty(scores, DType::Float32);
+}
+
+void GeneratedKernels::sum_bias_parts(const View& parts, const View& whole) {
+  if (parts.buffer == whole.buffer) return;
   Axes shared;
   for (int axis : {0, 1}) {
-    if (kernel.d_bias.shape[axis] != scores[axis]) shared.push_back(axis);
+    if (whole.shape[axis] != parts.shape[axis]) shared.push_back(axis);
   }
-  sum_parts(parts, shared, kernel.d_bias);
+  shared.empty() ? copy(parts, whole) : sum_parts(parts, shared, whole);
 }
 
 }  // namespace frazil::tensor::cuda

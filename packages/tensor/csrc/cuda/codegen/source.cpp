@@ -33,7 +33,9 @@ const KernelTemplate kMap{"map", text_of_map}, kSweep{"sweep", text_of_sweep},
     kTranspose{"transpose", text_of_transpose}, kResample{"resample", text_of_resample},
     kResampleWeights{"resample_weights", text_of_resample_weights},
     kDepthwise{"depthwise", text_of_depthwise},
-    kShortAttention{"short_attention", text_of_short_attention};
+    kShortAttention{"short_attention", text_of_short_attention},
+    kTiledAttention{"tiled_attention", text_of_tiled_attention},
+    kBiasTiles{"bias_tiles", text_of_bias_tiles};
 
 const char* type_name(DType dtype) {
   switch (dtype) {
@@ -75,6 +77,10 @@ std::string source_of(const Launch& launch) {
   if (is_for(kRadix, kPartition, kSelect, kScatterLines)) text += text_of_warps;
   if (is_for(kScatterLines)) text += text_of_totals;
   if (is_for(kRuns, kScatter)) text += text_of_run;
+  if (is_for(kShortAttention, kTiledAttention)) text += text_of_tensor_cores;
+  if (is_for(kTiledAttention)) {
+    text.append(text_of_math).append(kScalarHelpers).append("\n").append(text_of_tiles);
+  }
   return text + launch.kernel.text;
 }
 

@@ -1,5 +1,5 @@
-// Runs attention and its gradient with cuDNN's fused kernels, or with ours if it is short, copying
-// operands only where their layout requires it.
+// Runs attention and its gradient with cuDNN's fused kernels, or with ours, copying operands only
+// where their layout requires it.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -40,10 +40,17 @@ bool suits_cudnn(const Attention& kernel) {
   // Batch and heads become axes of a grid. Past CUDA's limit a plan builds, but does not launch.
   if (std::max(kernel.q.shape[0], kernel.q.shape[1]) > 65535) return false;
   if (!std::isnormal(static_cast<float>(kernel.scale))) return false;
-  // With wider heads some GPUs have the forward pass alone, whose mask nothing else could repeat.
-  if (kernel.seed.buffer && std::max(kernel.q.shape[3], kernel.v.shape[3]) > 128) return false;
+  if (kernel.has_dropout()) return false;
   return size_of(kernel.q.dtype) == 2 && kernel.q.shape[2] > 1 && kernel.k.shape[2] > 1 &&
          kernel.q.shape[3] % 8 == 0 && kernel.v.shape[3] % 8 == 0;
+}
+
+// Without a mask cuDNN is 5 to 30% faster, but takes a second to build each new length. So it gets
+// only long and round ones, of which a program meets few.
+bool prefers_tiles(const Attention& kernel) {
+  const auto is_round = [](int64_t length) { return length >= 256 && length % 128 == 0; };
+  return kernel.bias.buffer || !is_round(kernel.q.shape[2]) || !is_round(kernel.k.shape[2]) ||
+         !suits_cudnn(kernel);
 }
 
 // Copies the inputs of `kernel` where need be, and describes what both passes share.
@@ -61,22 +68,7 @@ dnn::Attention arrange(Backend& backend, Attention& kernel) {
     problem.bias = dense_layout(kernel.bias, {});
     problem.bias_type = dnn_type(kernel.bias.dtype).value();
   }
-  if (kernel.keep.buffer) {
-    kernel.keep = aligned_dense(backend, kernel.keep, {});
-    problem.keep = dense_layout(kernel.keep, {});
-  }
-  if (kernel.seed.buffer) {
-    kernel.seed = aligned_dense(backend, kernel.seed, {});
-    problem.dropout_rate = static_cast<float>(kernel.rate);
-  }
   return problem;
-}
-
-// Where cuDNN starts in the stream of a seed. Each call has a seed of its own, so that is zero.
-View stream_offset(Backend& backend, const Attention& kernel) {
-  View offset;
-  if (kernel.seed.buffer) backend.fill(offset = backend.empty({1}, DType::Int64), {});
-  return offset;
 }
 
 // How many keys of each row have kAbsorbingBias, as (B, H, L).
@@ -176,10 +168,11 @@ Attention with_aligned_heads(Backend& backend, Attention kernel) {
 
 bool Dispatcher::try_run(Attention& kernel) {
   if (!kernel.has_dropout() && try_decode(kernel)) return true;
-  if (is_short(kernel)) {
+  if (is_short(kernel) || (fits_tiles(kernel) && prefers_tiles(kernel))) {
     allocate(kernel.out, head_order(kernel.q));
     allocate(kernel.logsumexp);
-    run_short(with_aligned_heads(*this, kernel));
+    const Attention in = with_aligned_heads(*this, kernel);
+    is_short(kernel) ? run_short(in) : run_tiled(in);
     return true;
   }
   if (!suits_cudnn(kernel)) return false;
@@ -192,32 +185,28 @@ bool Dispatcher::try_run(Attention& kernel) {
   allocate(kernel.logsumexp);
   for (const View* view : {&in.q, &in.k, &in.v}) command.add(*view, false);
   for (const View* view : {&kernel.out, &kernel.logsumexp}) command.add(*view, true);
-  const View offset = stream_offset(*this, in);
-  for (const View& view : {in.bias, in.keep, in.seed, offset}) command.add(view, false);
+  command.add(in.bias, false);
   submit(std::move(command));
   return true;
 }
 
 bool Dispatcher::try_run(AttentionGradient& kernel) {
-  if (is_short(kernel.forward)) {
+  const bool wants_bias = kernel.d_bias.rank() != 0, whole = is_short(kernel.forward);
+  if (whole || (fits_tiles(kernel.forward) && prefers_tiles(kernel.forward))) {
     const Attention in = with_aligned_heads(*this, kernel.forward);
     allocate_gradients(*this, in, kernel);
     AttentionGradient aligned = kernel;
     aligned.forward = in;
     arrange_heads(*this, aligned.d_out);
-    run_short(aligned);
+    if (!whole) arrange_heads(*this, aligned.forward.out);
+    whole ? run_short(aligned) : run_tiled(aligned);
     return true;
   }
-  if (!suits_cudnn(kernel.forward)) return false;
+  if (wants_bias || !suits_cudnn(kernel.forward)) return false;
   Attention in = kernel.forward;
   const Queue::Lock lock(context.queue);
-  const bool wants_bias = kernel.d_bias.rank() != 0;
-  if (wants_bias) in.bias = dense(in.bias);  // Entries that share memory each have a gradient.
   dnn::Attention problem = arrange(*this, in);
-  // Both passes must draw the same mask.
-  if (in.seed.buffer && !context.dnn().routine(problem)->load()) return false;
   problem.backward = true;
-  problem.bias_gradient = wants_bias;
   problem.d_out = problem.out;
   int64_t starts[3] = {};
   const bool packed = is_packed(in, starts);
@@ -229,11 +218,7 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
   const int64_t queries = in.q.shape[2], keys = in.k.shape[2];
   problem.explicit_lengths = keys % 128 != 0;
   Command command(context.dnn().routine(problem));
-  if (!accepts(*command.routine)) {
-    if (!in.seed.buffer) return false;
-    throw std::runtime_error(
-        "cuDNN ran attention with dropout, but has no kernel for its gradient");
-  }
+  if (!accepts(*command.routine)) return false;
 
   const View out = aligned_dense(*this, in.out, head_order(in.q));
   View d_out, stats;
@@ -251,12 +236,9 @@ bool Dispatcher::try_run(AttentionGradient& kernel) {
     fill(k_lengths = empty({in.q.shape[0]}, DType::Int32), {keys});
   }
   allocate_gradients(*this, in, kernel);
-  const View offset = stream_offset(*this, in);
-  for (const View& view : {in.q, in.k, in.v, out, stats, in.bias, in.keep, in.seed, offset, d_out})
-    command.add(view, false);
+  for (const View& view : {in.q, in.k, in.v, out, stats, in.bias, d_out}) command.add(view, false);
   for (const View* view : {&kernel.d_q, &kernel.d_k, &kernel.d_v}) command.add(*view, true);
   for (const View* view : {&q_lengths, &k_lengths}) command.add(*view, false);
-  command.add(kernel.d_bias, true);
   submit(std::move(command));
   return true;
 }

@@ -55,15 +55,13 @@ std::string key_of(const dnn::Convolution& p) {
 }
 
 std::string key_of(const dnn::Attention& p) {
-  int32_t scale_bits, rate_bits;
+  int32_t scale_bits;
   std::memcpy(&scale_bits, &p.scale, sizeof scale_bits);
-  std::memcpy(&rate_bits, &p.dropout_rate, sizeof rate_bits);
   std::string key = "attention ";
-  describe(key, {p.backward, int64_t(p.type), scale_bits, p.causal, p.explicit_lengths,
-                 p.keep.has_value(), rate_bits});
+  describe(key, {p.backward, int64_t(p.type), scale_bits, p.causal, p.explicit_lengths});
   describe(key, {&p.q, &p.k, &p.v, &p.out, &p.d_out, &p.dq, &p.dk, &p.dv});
   if (p.bias) describe(key, {&*p.bias});
-  if (p.bias) describe(key, {int64_t(p.bias_type), p.bias_gradient});
+  if (p.bias) describe(key, {int64_t(p.bias_type)});
   return key;
 }
 

@@ -34,24 +34,7 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 // A tensor's uid is one more than its place in the list of pointers.
 enum ConvolutionUid { kX = 1, kW, kY };
-enum AttentionUid {
-  kQ = 1,
-  kK,
-  kV,
-  kOut,
-  kStats,
-  kBias,
-  kKeep,
-  kSeed,
-  kOffset,
-  kDOut,
-  kDq,
-  kDk,
-  kDv,
-  kQLength,
-  kKLength,
-  kDBias
-};
+enum AttentionUid { kQ = 1, kK, kV, kOut, kStats, kBias, kDOut, kDq, kDk, kDv, kQLength, kKLength };
 
 // Some engines ask for many gigabytes, and are rarely faster for it.
 constexpr int64_t kMaxConvolutionWorkspace = int64_t{1} << 30;
@@ -125,24 +108,6 @@ Attributes scores(Graph& graph, const Attention& problem) {
     const Tensor bias = input(graph, *problem.bias, kBias);
     bias->set_data_type(data_type(problem.bias_type));
     attributes.set_bias(bias);
-  }
-  if (problem.keep) {
-    // Not cuDNN's own generator: its bits would differ from the CPU's and the decomposition's.
-    const Tensor keep = input(graph, *problem.keep, kKeep);
-    const auto one = [] { return std::make_shared<fe::graph::Tensor_attributes>(1.0f); };
-    if constexpr (std::is_same_v<Attributes, fe::graph::SDPA_attributes>) {
-      attributes.set_dropout(keep, one());
-    } else {
-      attributes.set_dropout(keep, one(), one());
-    }
-  }
-  if (problem.dropout_rate != 0) {
-    const auto word = [&](int uid) {
-      Tensor tensor = input(graph, {{1, 1, 1, 1}, {1, 1, 1, 1}}, uid);
-      tensor->set_data_type(fe::DataType_t::INT64);
-      return tensor;
-    };
-    attributes.set_dropout(problem.dropout_rate, word(kSeed), word(kOffset));
   }
   if (problem.explicit_lengths) {
     const auto lengths = [&](int uid) {
@@ -221,12 +186,7 @@ Engines::Engines(Handle& handle, const Attention& problem, bool fallback)
   if (problem.backward) {
     const Tensor stats = input(graph, rows, kStats);
     stats->set_data_type(fe::DataType_t::FLOAT);
-    auto attributes = scores<fe::graph::SDPA_backward_attributes>(graph, problem);
-    if (problem.bias_gradient) {
-      const Tensor d_bias = input(graph, *problem.bias, kDBias);
-      d_bias->set_data_type(data_type(problem.bias_type));
-      attributes.set_dbias(d_bias);
-    }
+    const auto attributes = scores<fe::graph::SDPA_backward_attributes>(graph, problem);
     auto [dq, dk, dv] = graph.sdpa_backward(q, k, v, input(graph, problem.out, kOut),
                                             input(graph, problem.d_out, kDOut), stats, attributes);
     output(dq, problem.dq, kDq);

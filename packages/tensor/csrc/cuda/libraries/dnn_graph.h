@@ -38,22 +38,18 @@ struct Convolution {
 };
 
 // All layouts are (batch, heads, length, width); `stats` is the dense float32 log-sum-exp of each
-// row of scores. Pointers, in order: q, k, v, out, stats, bias, keep, dropout's int64 seed and
-// offset, then for the backward pass d_out, dq, dk, dv, and if `explicit_lengths`, the lengths of q
-// and of k as one int32 a batch entry, and last the bias's gradient, which is laid out like it.
+// row of scores. Pointers, in order: q, k, v, out, stats, bias, then for the backward pass d_out,
+// dq, dk, dv, and if `explicit_lengths`, the lengths of q and of k as one int32 a batch entry.
 struct Attention {
   bool backward;
   Type type;
   Layout q, k, v, out;
   std::optional<Layout> bias;
-  std::optional<Layout> keep;  // dropout's zeros and ones
   Layout d_out, dq, dk, dv;
   float scale;
   bool causal;
   bool explicit_lengths;
   Type bias_type;
-  float dropout_rate;  // If it is not zero, cuDNN draws the mask itself.
-  bool bias_gradient;
 };
 
 // cuDNN has no engine for a problem. Any other failure is a std::runtime_error.

@@ -36,50 +36,6 @@ struct Shared {
 };
 extern __shared__ Lanes<unsigned, 4> memory[];
 
-// A warp's 16 rows of a product, as tensor cores share them out: this thread's `at[tile][i]` is in
-// row `row_of(i / 2)` and column `column_of(tile) + i % 2`.
-template <int Columns>
-struct Rows {
-  float at[Columns / 8][4];
-};
-inline int row_of(int half) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + half * 8; }
-inline int column_of(int tile) { return tile * 8 + threadIdx.x % 4 * 2; }
-
-// Four matrices of 8 x 8. Each eight lanes give the addresses of one's rows.
-template <bool Transposed>
-inline void load_fragments(const Element* row, unsigned (&to)[4]) {
-  const unsigned address = __cvta_generic_to_shared(row);
-  if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  }
-}
-
-#define ADD_PRODUCT(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-inline void add_product(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (kSame<Element, Float16>) {
-    ADD_PRODUCT("f16");
-  } else {
-    ADD_PRODUCT("bf16");
-  }
-#else
-  __trap();
-#endif
-}
-
 // This warp's rows of a @ b, where either may be stored transposed.
 template <int Inner, int Columns, bool FlipA, bool FlipB, class A, class B>
 inline Rows<Columns> product(const A& a, const B& b) {
@@ -122,15 +78,8 @@ inline void store_head(const Arguments& p, const Offsets& at, int operand, int r
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (row_of(half) >= rows) continue;
-    Element* row =
-        p.operands.pointer<Element>(operand, at) + row_of(half) * I(p.row_stride[operand]);
-#pragma unroll
-    for (int tile = 0; tile < kFeatures / 8; ++tile) {
-      if (column_of(tile) >= int(p.features)) continue;
-      const float* pair = values.at[tile] + 2 * half;
-      *reinterpret_cast<unsigned*>(row + column_of(tile)) =
-          round_pair<Element>(pair[0] * factor, pair[1] * factor);
-    }
+    store_row(p.operands.pointer<Element>(operand, at) + row_of(half) * I(p.row_stride[operand]),
+              p.features, values, half, factor);
   }
 }
 
@@ -150,17 +99,6 @@ template <class Visit>
 inline void along_row(int half, Visit visit) {
 #pragma unroll
   for (int j = 0; j < kLength / 4; ++j) visit(j / 2, 2 * half + j % 2, column_of(j / 2) + j % 2);
-}
-
-// Four neighbouring threads share a row.
-inline float row_sum(float x) {
-  x += __shfl_xor_sync(~0u, x, 1);
-  return x + __shfl_xor_sync(~0u, x, 2);
-}
-
-inline float row_max(float x) {
-  x = fmaxf(x, __shfl_xor_sync(~0u, x, 1));
-  return fmaxf(x, __shfl_xor_sync(~0u, x, 2));
 }
 
 // Turns one row of products into probabilities, and returns its logsumexp.
@@ -222,8 +160,7 @@ extern "C" __global__ void __launch_bounds__(kBlock)
       along_row(half, [&](int tile, int i, int column) {
         d.at[tile][i] = weights.at[tile][i] * (d.at[tile][i] - mean);
         if (kOfBias && row_of(half) < queries && column < keys) {
-          p.operands.pointer<Bias>(kDBias, at)[row_of(half) * keys + column] =
-              convert<Bias>(d.at[tile][i]);
+          p.operands.pointer<float>(kDBias, at)[row_of(half) * keys + column] = d.at[tile][i];
         }
       });
     }

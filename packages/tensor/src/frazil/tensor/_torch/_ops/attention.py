@@ -61,20 +61,18 @@ def _seed(q: Tensor, rate: float) -> Tensor | None:
 
 
 def _kernel(
-    rate: float, seed: Tensor | None, causal: bool, scale: float | None, stores_mask: bool = False
+    rate: float, seed: Tensor | None, causal: bool, scale: float | None
 ) -> Callable[..., Tensor]:
-    """A function of q, k, v and the mask. Only with `stores_mask` has the last a derivative."""
+    """A function of q, k, v and the mask."""
 
     def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
         mask, is_causal = _without_plain_mask(mask, causal, q, k)
         if seed is None:
             return _native.attention(q, k, v, mask, is_causal, factor, None)
-        if rate < 1 and not stores_mask:
+        if rate < 1:
             return _native.attention_with_seed(q, k, v, mask, is_causal, factor, seed, rate)
-        keep = random.bernoulli(1 - rate, (*q.shape[:3], k.shape[2]), key=seed)
-        kept = _native.attention(q, k, v, mask, is_causal, factor, keep)
-        return kept / (1 - rate) if rate < 1 else kept
+        return _native.attention(q, k, v, mask, is_causal, factor, None) * 0
 
     return attend
 
@@ -195,7 +193,7 @@ def efficient(
 ) -> _Results:
     """This is the kernel that PyTorch chooses for a mask that needs a gradient."""
     seed = _seed(q, rate)
-    return _kernel(rate, seed, causal, scale, mask is not None)(q, k, v, mask), None, seed, None
+    return _kernel(rate, seed, causal, scale)(q, k, v, mask), None, seed, None
 
 
 @lowers(aten._scaled_dot_product_efficient_attention_backward)
@@ -215,7 +213,7 @@ def efficient_backward(
     *,
     scale: float | None = None,
 ) -> _Results:
-    attend = _kernel(rate, seed, causal, scale, mask is not None)
+    attend = _kernel(rate, seed, causal, scale)
     if mask is not None and wanted[3]:
         return tuple(gradients(attend, grad, q, k, v, mask))
     return *_backward(attend, grad, q, k, v, mask), None
