@@ -26,9 +26,6 @@ class Launch:
     def lag(self) -> int: ...
 
     @property
-    def counters(self) -> int: ...
-
-    @property
     def blocks(self) -> int: ...
 
     @property
