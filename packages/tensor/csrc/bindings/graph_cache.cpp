@@ -11,7 +11,7 @@ namespace frazil::tensor {
 namespace {
 
 // In bytes, of graphs and of the tables that they hold.
-constexpr int64_t kCapacity = 8 << 20, kLargest = kCapacity / 32, kEntryBytes = 512;
+constexpr int64_t kCapacity = 8 << 20, kLargest = kCapacity / 16, kEntryBytes = 512;
 
 // All that a graph may depend on, and the tensors that are its inputs.
 class Signature {

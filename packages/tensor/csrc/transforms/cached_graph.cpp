@@ -118,7 +118,8 @@ CachedGraph::CachedGraph(const Arrays& arguments, const Arrays& results, OneNode
     is_pure_ &= node->primitive->is_pure();
     is_lookup |= node->primitive->is_lookup();
   }
-  bytes_ = kEquationBytes * (nodes.size() + 1);
+  // One node comes to hold its gradient too, which is about three times as long.
+  bytes_ = kEquationBytes * (nodes.size() + 1) * (one_node == OneNode::Never ? 1 : 4);
   for (const Array& input : inputs) {
     const int argument = position_in(arguments, input);
     sources_.push_back(argument >= 0 ? argument : ~static_cast<int>(constants_.size()));
