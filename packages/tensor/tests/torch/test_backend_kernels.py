@@ -124,18 +124,32 @@ def test_dropout_in_attention_has_one_mask_in_both_passes(cuda, kernel, length, 
         assert_like_float64(by_hand, [q, k, v], 0.01, ours=seeded)
 
 
-def test_layers_share_a_boolean_mask_until_it_changes(device, plans):
+@pytest.mark.parametrize("through_data", [False, True])
+def test_layers_share_a_boolean_mask_until_it_changes(device, plans, through_data):
     def function(q, k, v, mask):
         mask = mask.clone()
         for _ in range(2):
             q = F.scaled_dot_product_attention(q, k, v, mask)
-        mask[..., 1:7] = False
+        (mask.data if through_data else mask)[..., 1:7] = False
         return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
 
     mask = (torch.rand(2, 1, 96, 96, device=device) < 0.6).mT
     mask[..., 0] = True
     assert_like_float64(lambda *qkv: function(*qkv, mask), heads(device, 96), 0.03)
     assert plans[0].count("attention_gradient") == 3
+
+
+def test_a_boolean_mask_is_converted_once_even_if_first_in_inference_mode(plans):
+    def function(q, k, v):
+        with torch.inference_mode():
+            first = F.scaled_dot_product_attention(q, k, v, mask)
+        for _ in range(2):
+            q = F.scaled_dot_product_attention(q, k, v, mask)
+        return q + first
+
+    mask = torch.rand(16, 16) < 0.6
+    assert_like_float64(function, heads("cpu", 16), 0.03)
+    assert plans[0].count("-> bfloat16(16, 16)") == 1
 
 
 def test_a_permuted_bias_with_dropout_stays_in_the_kernel(cuda, plans):

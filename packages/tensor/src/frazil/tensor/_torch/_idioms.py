@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import _experts
 from ._history import CASTS, History, Step, Value
-from ._masks import Masks
+from ._masks import prepared_mask
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 # A score this low has no weight beside any score that is not masked.
@@ -342,7 +342,7 @@ class recognizing(TorchFunctionMode):
     def __init__(self, graph: torch.fx.Graph | None = None) -> None:
         super().__init__()
         self._history = History()
-        self._masks = Masks() if graph is not None else None  # Without one, we get calls whole.
+        self._prepares_masks = graph is not None  # Without one, we get calls whole.
         self._with_dropout = graph is not None and _has_one_reader_of_dropout(graph)
 
     def forget(self) -> None:
@@ -361,8 +361,8 @@ class recognizing(TorchFunctionMode):
             if grouped := _grouped(args[0], *map(self._history.value_of, args[1:3])):
                 args, kwargs = (args[0], *grouped, *args[3:]), kwargs | {"enable_gqa": True}
             mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
-            if self._masks and isinstance(mask, torch.Tensor):
-                mask = self._masks.prepared(self._history.value_of(mask), args[0])
+            if self._prepares_masks and isinstance(mask, torch.Tensor):
+                mask = prepared_mask(mask, args[0])
                 if len(args) > 3:
                     args = (*args[:3], mask, *args[4:])
                 else:
