@@ -480,3 +480,27 @@ def test_a_tensor_that_outlives_the_call_can_be_read_by_pytorch():
     original = Holder(lambda self, x: x + positions(len(x)))
     close(ft.from_torch(original)(ft.ones(3)), torch.tensor([1.0, 3.0, 5.0]))
     assert original(torch.zeros(3)).tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize("as_given", [torch.clone, ft.from_dlpack], ids=["theirs", "ours"])
+def test_hooks_for_loading_run_on_the_converted_module(as_given):
+    def rename(module, state, prefix, *rest):
+        state[f"{prefix}weight"] = state.pop(f"{prefix}kernel").t() * module.in_features
+
+    def derive(module, keys):
+        assert not keys.missing_keys
+        module.total.copy_(module.weight.sum())
+
+    layer = nn.Linear(2, 3, bias=False)
+    layer.register_buffer("total", torch.zeros(()), persistent=False)
+    layer.register_load_state_dict_pre_hook(rename)
+    layer.register_load_state_dict_post_hook(derive)
+    original = nn.Sequential(layer, nn.utils.parametrizations.weight_norm(nn.Linear(3, 1, False)))
+    model = ft.from_torch(original)
+    shapes = {"0.kernel": (2, 3), "1.weight_g": (1, 1), "1.weight_v": (1, 3)}
+    state = {key: torch.randn(shape) for key, shape in shapes.items()}
+    model.load_state_dict({key: as_given(x) for key, x in state.items()})
+    assert layer.total == 0
+    original.load_state_dict(state)
+    close(model[0].total, layer.total)
+    close(model(ft.ones(2)), original(torch.ones(2)))

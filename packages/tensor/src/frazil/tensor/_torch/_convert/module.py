@@ -8,7 +8,8 @@ import functools
 import inspect
 import operator
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import FunctionType, MethodType
 from typing import Any, ClassVar
 
@@ -22,7 +23,7 @@ from ..._state._objects import ATOMS, MISSING, attributes_of, set_attributes
 from ...distributed._fully_sharded import _UNIT
 from ...nn import Module
 from .._types import DTYPES, from_torch_device, to_torch_device, to_torch_dtype
-from . import checks, sharing
+from . import checks, loading, sharing
 from .autograd import calling
 from .copying import Copier, read_attributes, replace_attributes
 from .parts import Parts, fill_module, parts_of
@@ -73,6 +74,17 @@ class Converted(Module):
 
     def _check_registered(self) -> None:
         """As in PyTorch, a module may hold others that are neither trained nor saved."""
+
+    @contextmanager
+    def _migrated(self, given: Mapping[str, Any], prefix: str) -> Iterator[Mapping[str, Any]]:
+        hooks = vars(self).get("_torch_hidden", ())
+        if "_load_state_dict_pre_hooks" in hooks:
+            own = {key: x for key, x in given.items() if key.startswith(prefix)}
+            others = {key: x for key, x in given.items() if key not in own}
+            given = others | _call(loading.before, self, own, prefix)
+        yield given
+        if "_load_state_dict_post_hooks" in hooks:
+            _call(loading.after, self, [key for key in given if key.startswith(prefix)], prefix)
 
 
 def _forwarded(method: Callable[..., Any]) -> Callable[..., Any]:
