@@ -153,12 +153,13 @@ def main() -> int:
         add(f"--{name}", nargs="+", choices=values, default=values)
     add("--threads", type=int, default=ft.get_num_threads(), help="on the CPU, for both libraries")
     add("--seconds", type=float, default=0.03, help="for how long each side of a case is timed")
+    add("--tf32", action="store_true", help="let both round float32 products to TF32")
     add("--json", type=Path, help="where to write every measurement")
     args = parser.parse_args()
     if args.threads < 1 or not args.seconds > 0:
         parser.error("--threads and --seconds must be positive")
 
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.tf32
     torch.set_num_threads(args.threads)
     ft.set_num_threads(args.threads)
     on_cpu = args.device == "cpu"
@@ -166,13 +167,14 @@ def main() -> int:
     print(f"{hardware}, PyTorch {torch.__version__}")
     print(f"{'':70}{'frazil ms':>10}{'torch ms':>10}{'ratio':>7}")
     results = []
-    for row in rows(args):
-        results.append(row)
-        print(
-            f"{label(row):70}{row['frazil_ms']:10.4f}{row['torch_ms']:10.4f}{row['ratio']:7.2f}",
-            *["DISAGREES"] * (not row["agrees"]),
-            flush=True,
-        )
+    with ft.allow_tf32(products=args.tf32, convolutions=args.tf32):
+        for row in rows(args):
+            results.append(row)
+            print(
+                f"{label(row):70}{row['frazil_ms']:10.4f}{row['torch_ms']:10.4f}{row['ratio']:7.2f}",
+                *["DISAGREES"] * (not row["agrees"]),
+                flush=True,
+            )
     if not results:
         parser.error(f"no case matches; the families are {', '.join(FAMILIES)}")
     summarise(results)
