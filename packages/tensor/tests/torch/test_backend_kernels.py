@@ -152,6 +152,21 @@ def test_a_boolean_mask_is_converted_once_even_if_first_in_inference_mode(plans)
     assert plans[0].count("-> bfloat16(16, 16)") == 1
 
 
+def test_layers_share_one_copy_of_a_constant_mask(monkeypatch):
+    from frazil.tensor import _native
+
+    def function(q, k, v):
+        distance = (torch.arange(16)[:, None] - torch.arange(16)).abs()
+        for mask in [distance < 3, distance < 5] * 2:
+            q = F.scaled_dot_product_attention(q, k, v, mask)
+        return q
+
+    masks, attention = [], _native.attention
+    monkeypatch.setattr(_native, "attention", lambda *a: masks.append(a[3]) or attention(*a))
+    assert_like_float64(function, heads("cpu", 16, torch.float32), 1e-5)
+    assert [_native.same_value(masks[0], x) for x in masks[:4]] == [True, False] * 2
+
+
 def test_a_permuted_bias_with_dropout_stays_in_the_kernel(cuda, plans):
     bias = torch.randn(96, 96, 4, device=cuda, dtype=torch.bfloat16, requires_grad=True)
 

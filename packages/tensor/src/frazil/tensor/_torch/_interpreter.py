@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import Node, map_arg
+from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -60,6 +61,7 @@ class Interpreter:
         self._forward: set[Node] | None = None  # Once the forward pass has ended.
         self._repeats: dict[Node, Any] = {}
         self._barriers: dict[Node, Any] = {}
+        self._constants: dict[tuple[Any, str], tuple[Tensor, Any]] = {}
 
     def bind(self, node: Node, value: Any) -> None:
         self._values[node] = value
@@ -120,9 +122,16 @@ class Interpreter:
                 found = lowering(*args, **kwargs)
             if is_registered_by_user(lowering):
                 self._check(node, found)
+            elif isinstance(found, Tensor) and not found._abstract:
+                return self._first_like(found, node.target, (args, kwargs))
             return found
         _in_pytorch.report(f"{_in_pytorch.name_of(node)} runs in PyTorch, between our kernels")
         return _in_pytorch.call(self._trace, self._sizes, node, args, kwargs)
+
+    def _first_like(self, constant: Tensor, op: Any, operands: Any) -> Tensor:
+        """Each layer may spell out the same mask. Once computed, the compiler cannot merge them."""
+        work = map_aggregate(operands, lambda x: f"#{id(x)}" if isinstance(x, Tensor) else x)
+        return self._constants.setdefault((op, repr(work)), (constant, operands))[0]
 
     def _check(self, node: Node, found: Any) -> None:
         """A result of another shape or dtype would broadcast or promote, and go unnoticed."""

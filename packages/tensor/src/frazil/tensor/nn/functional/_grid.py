@@ -161,7 +161,7 @@ def grid_sample(
     for corner in itertools.product(*axes):
         indices, insides, weights = zip(*corner, strict=True)
         index, inside = sum(indices[1:], indices[0]), functools.reduce(operator.and_, insides)
-        corners.append((index, inside, math.prod(weights)))
+        corners.append((index, inside, functools.reduce(operator.mul, weights)))
     y: Any = 0
     if has_kernel(pixels, len(corners)) and points.dtype is pixels.dtype:
         places = concat([E.where(inside, index, -1) for index, inside, _ in corners], axis=1)
