@@ -17,33 +17,36 @@ struct Link {
     Load,                                               // x = a
     Add, Subtract, Multiply, Divide, Maximum, Minimum,  // x = op(x, a)
     SubtractFrom, DivideInto, MaximumOf, MinimumOf,     // x = op(a, x)
-    Equal, NotEqual, Less, LessEqual,                   // The bools b = op(x, a)
-    Greater, GreaterEqual,                              // The bools b = op(a, x)
+    Equal, NotEqual, Less, LessEqual,                   // The mask b = op(x, a)
+    Greater, GreaterEqual,                              // The mask b = op(a, x)
     KeepIf,                                             // x = b ? x : a
     KeepUnless,                                         // x = b ? a : x
 
     Negative, Abs, Square,  // x = op(x)
     Store,                  // a = x
     Sum,                    // The float64 `a` is the sum of x along the row.
-    And, Or,                // The bools b = op(a, c)
+    And, Or,                // The mask b = op(a, c), of masks
+    FromBools,              // The mask b = a
+    ToBools,                // a = the mask b
     Prefetch,               // Asks for the part of `a` that the next block will need.
   };
   // clang-format on
 
-  // Element i is at index i & mask. A value that no later step needs has a mask of 0, so each strip
-  // uses the same memory. So has a constant, while a single value for each row is indexed by row.
+  // Element i is at index i & moves. That is 0 for a constant, and for a temporary, which holds one
+  // strip. A single value for each row is indexed by row. A mask is a temporary of 32-bit lanes.
   struct Operand {
-    int slot = 0;
-    int mask = -1;
+    int slot;
+    int moves = -1;
   };
 
   Code code;
   bool single = false;
-  Operand a = {0, -1}, b = {0, -1}, c = {0, -1};
+  Operand a = {0, 0}, b = {0, 0}, c = {0, 0};
 };
 
 constexpr int64_t kShortestChain = 64;  // In elements of a row.
 constexpr int kMostChainSums = 8;
+constexpr int kStripBytes = 1024;  // At most.
 
 // What a chain writes must overlap nothing that it reads, other than its own results.
 FRAZIL_SIMD_DECLARE(void run_chain(const Link* first, const Link* last, void* const* slots,

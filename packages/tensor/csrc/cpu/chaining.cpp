@@ -31,31 +31,32 @@ std::optional<std::pair<Link::Code, Link::Code>> codes_of(Op op) {
 
 }  // namespace
 
-// Even phases work on a value for each row, and odd ones on the elements. A step on elements waits
-// until its result is needed, so that as few as possible are kept from one phase to another.
+// Phases take turns: steps on a value for each row, other loops, and links. A step on elements
+// waits until its result is needed, so that chains are long and few values are kept between them.
 void BoundProgram::order_steps() {
-  const auto on_elements = [&](const Step& step) {
-    return step.fold || (!step.repeats() && !slots_[step.out].by_row);
+  enum Kind { kByRow, kLoop, kLink, kKinds };
+  const auto kind_of = [&](const Step& step) {
+    if (is_link(step)) return kLink;
+    return step.fold || (!step.repeats() && !slots_[step.out].by_row) ? kLoop : kByRow;
   };
   std::vector<int> ready(slots_.size());
-  int last = 1;
+  int last = kLink;
   for (Step& step : steps_) {
+    const Kind kind = kind_of(step);
     for (int arg : step.args) step.phase = std::max(step.phase, ready[arg]);
-    if (on_elements(step)) last = std::max(last, step.phase |= 1);
+    while (step.phase % kKinds != kind) ++step.phase;
+    if (kind != kByRow) last = std::max(last, step.phase);
     ready[step.out] = step.phase + (step.fold != nullptr);
   }
   std::vector<int> needed(slots_.size(), last);
   for (size_t i = steps_.size(); i-- > 0;) {
     Step& step = steps_[i];
-    if (on_elements(step) && !step.fold) step.phase = needed[step.out];
-    for (int arg : step.args) needed[arg] = std::min(needed[arg], step.phase | 1);
+    const bool waits = step.phase % kKinds != kByRow && !step.fold;
+    while (waits && step.phase + kKinds <= needed[step.out]) step.phase += kKinds;
+    for (int arg : step.args) needed[arg] = std::min(needed[arg], step.phase);
   }
-  // A fold that is no link would part a chain.
-  const auto rank = [&](const Step& step) {
-    return std::pair(step.phase, step.fold && !is_link(step));
-  };
   std::stable_sort(steps_.begin(), steps_.end(),
-                   [&](const Step& a, const Step& b) { return rank(a) < rank(b); });
+                   [](const Step& a, const Step& b) { return a.phase < b.phase; });
 }
 
 bool BoundProgram::is_link(const Step& step) const {
@@ -76,15 +77,16 @@ void BoundProgram::form_chains() {
       sums += steps_[end].fold != nullptr;
       if (steps_[end].phase != steps_[first].phase || sums > kMostChainSums) break;
     }
-    if (end == first || (end == first + 1 && sums == 0)) continue;
+    // Two loops alone wait for memory anyway, and read it more evenly than a chain.
+    if (sums == 0 && (end < first + 2 || steps_.size() <= 2)) continue;
     steps_[first].chain = chains_.size();
     chains_.push_back(chain_of(first, end));
   }
 }
 
-BoundProgram::Chain BoundProgram::chain_of(size_t first, size_t end) const {
+BoundProgram::Chain BoundProgram::chain_of(size_t first, size_t end) {
   Chain chain{end};
-  std::vector<bool> local(slots_.size()), loaded(slots_.size());
+  std::vector<bool> local(slots_.size()), loaded(slots_.size()), masked(slots_.size());
   for (size_t i = first; i < end; ++i) local[steps_[i].out] = true;
   for (size_t i = end; i < steps_.size(); ++i) {
     for (int arg : steps_[i].args) local[arg] = false;
@@ -92,14 +94,21 @@ BoundProgram::Chain BoundProgram::chain_of(size_t first, size_t end) const {
   for (int result : results_) local[result] = false;
   for (const Transfer& store : stores_) local[store.slot] = false;
 
+  // Until place_temporaries, the one for a slot's values has the number ~slot.
   const auto operand = [&](int slot) {
-    return Link::Operand{slot, local[slot] || slots_[slot].constant ? 0 : -1};
+    return local[slot] ? Link::Operand{~slot, 0}
+                       : Link::Operand{slot, slots_[slot].constant ? 0 : -1};
   };
   std::vector<Link>& links = chain.links;
-  const auto read = [&](Link::Code code, int slot, Link::Operand bools = {}) {
+  const auto read = [&](Link::Code code, int slot, Link::Operand mask = {0, 0}) {
     loaded[slot] = true;
     chain.by_row |= slots_[slot].by_row && !slots_[slot].constant;
-    links.push_back({code, slots_[slot].by_row || slots_[slot].constant, operand(slot), bools});
+    links.push_back({code, slots_[slot].by_row || slots_[slot].constant, operand(slot), mask});
+  };
+  const auto mask_of = [&](int slot) {
+    if (!masked[slot]) links.push_back({Link::FromBools, false, operand(slot), {~slot, 0}});
+    masked[slot] = true;
+    return Link::Operand{~slot, 0};
   };
   int held = -1;
   const auto hold = [&](int slot) {
@@ -116,27 +125,61 @@ BoundProgram::Chain BoundProgram::chain_of(size_t first, size_t end) const {
       chain.by_row = true;
       continue;
     }
+    const Link::Operand made{~step.out, 0};
+    const bool gives_bools = slots_[step.out].dtype == DType::Bool;
     if (slots_[a].dtype == DType::Bool) {
-      const Link::Code code = step.op == Op::And ? Link::And : Link::Or;
-      links.push_back({code, false, operand(a), operand(step.out), operand(b)});
-      continue;
-    }
-    const bool second = held == b || (held != a && (slots_[a].by_row || slots_[a].constant));
-    const auto [forward, reverse] = *codes_of(*step.op);
-    const bool compares = info_of(*step.op).result == Result::Bool;
-    hold(second ? b : a);
-    if (info_of(*step.op).arity == 1 || (step.op == Op::Multiply && a == b)) {
-      links.push_back({forward == Link::Multiply ? Link::Square : forward});
+      const Link link{step.op == Op::And ? Link::And : Link::Or, false, mask_of(a), made,
+                      mask_of(b)};
+      links.push_back(link);
     } else {
-      read(second ? reverse : forward, second ? a : b, operand(selects ? step.args[0] : step.out));
+      const bool second = held == b || (held != a && (slots_[a].by_row || slots_[a].constant));
+      const auto [forward, reverse] = *codes_of(*step.op);
+      const Link::Operand mask = selects       ? mask_of(step.args[0])
+                                 : gives_bools ? made
+                                               : Link::Operand{0, 0};
+      hold(second ? b : a);
+      if (info_of(*step.op).arity == 1 || (step.op == Op::Multiply && a == b)) {
+        links.push_back({forward == Link::Multiply ? Link::Square : forward});
+      } else {
+        read(second ? reverse : forward, second ? a : b, mask);
+      }
     }
-    if (!compares) links.push_back({Link::Store, false, operand(held = step.out)});
+    masked[step.out] = gives_bools;
+    if (!gives_bools) {
+      links.push_back({Link::Store, false, operand(held = step.out)});
+    } else if (!local[step.out]) {
+      links.push_back({Link::ToBools, false, operand(step.out), made});
+    }
   }
   const auto is_idle = [&](const Link& link) {
-    return link.code == Link::Store && local[link.a.slot] && !loaded[link.a.slot];
+    return link.code == Link::Store && link.a.slot < 0 && !loaded[~link.a.slot];
   };
   links.erase(std::remove_if(links.begin(), links.end(), is_idle), links.end());
+  place_temporaries(links);
   return chain;
+}
+
+// All chains share the temporaries, and each is used again once its value is no longer needed.
+void BoundProgram::place_temporaries(std::vector<Link>& links) {
+  std::vector<int> uses(slots_.size()), place(slots_.size(), -1), vacant = temporaries_;
+  const auto each = [&](const auto& visit) {
+    for (Link& link : links) {
+      for (Link::Operand* operand : {&link.a, &link.c, &link.b}) {
+        if (operand->slot < 0) visit(operand->slot, ~operand->slot);
+      }
+    }
+  };
+  each([&](int&, int value) { ++uses[value]; });
+  each([&](int& slot, int value) {
+    if (place[value] < 0) {
+      if (vacant.empty())
+        vacant.push_back(temporaries_.emplace_back(new_slot(DType::Float32, false)));
+      place[value] = vacant.back();
+      vacant.pop_back();
+    }
+    slot = place[value];
+    if (--uses[value] == 0) vacant.push_back(slot);
+  });
 }
 
 }  // namespace frazil::tensor::cpu

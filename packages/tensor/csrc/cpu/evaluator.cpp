@@ -2,7 +2,7 @@
 #include "cpu/evaluator.h"
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "cpu/pool.h"
 #include "cpu/types.h"
@@ -11,7 +11,7 @@ namespace frazil::tensor::cpu {
 namespace {
 
 // Operands this small are likely to be in a cache, and prefetching them only costs time.
-constexpr int64_t kCachedElements = 1 << 20;
+constexpr int64_t kCachedElements = 1 << 18;
 
 constexpr int64_t kBlock = 1024;
 
@@ -93,10 +93,10 @@ BoundProgram::BoundProgram(const Program& program, const std::vector<View>& inpu
 }
 
 // A step touches memory for the first time or not at all, so on their own waiting and computing
-// would take turns. The processor's prefetcher copes only with one short chain of few operands.
+// would take turns. A chain reads in bursts, which the processor's prefetcher does not follow.
 void BoundProgram::plan_prefetches() {
   const int64_t elements = tiling_.count() * tiling_.block_size() * strides_.size();
-  if (steps_.size() < 2 || elements < kCachedElements) return;
+  if ((chains_.empty() && steps_.size() < 4) || elements < kCachedElements) return;
   std::vector<int> linked;
   for (const auto* transfers : {&loads_, &stores_}) {
     for (const Transfer& transfer : *transfers) {
@@ -105,9 +105,7 @@ void BoundProgram::plan_prefetches() {
       (!chains_.empty() && size_of(slot.dtype) == 4 ? linked : streams_).push_back(transfer.slot);
     }
   }
-  const bool is_one_loop =
-      chains_.size() == 1 && steps_[0].chain == 0 && chains_[0].end == steps_.size();
-  for (size_t i = 0; i < linked.size() && !(is_one_loop && linked.size() < 3); ++i) {
+  for (size_t i = 0; i < linked.size(); ++i) {
     std::vector<Link>& links = chains_[i % chains_.size()].links;
     links.insert(links.begin() + links.size() * i / linked.size(),
                  {Link::Prefetch, false, {linked[i]}});
@@ -258,9 +256,9 @@ void BoundProgram::place_slots() {
   const auto give_scratch = [&](Slot& slot) {
     slot.scratch_offset = scratch_bytes_;
     scratch_bytes_ += ceil_div(tiling_.block_size() * size_of(slot.dtype), 64) * 64;
-    // Chains use the start of many slots, which must not fall in the same sets of the cache.
-    if (!chains_.empty()) scratch_bytes_ += 1024;
   };
+  for (int slot : temporaries_)
+    slots_[slot].scratch_offset = std::exchange(scratch_bytes_, scratch_bytes_ + kStripBytes);
   constexpr int kKept = -1, kInOperand = -2;
   std::vector<int> last_use(slots_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {

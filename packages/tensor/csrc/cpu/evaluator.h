@@ -92,7 +92,8 @@ class BoundProgram {
   void order_steps();
   bool is_link(const Step& step) const;
   void form_chains();
-  Chain chain_of(size_t first, size_t end) const;
+  Chain chain_of(size_t first, size_t end);
+  void place_temporaries(std::vector<Link>& links);
   void count_copies();
   void place_slots();
   void plan_prefetches();
@@ -105,6 +106,7 @@ class BoundProgram {
   std::vector<Slot> slots_;
   std::vector<Step> steps_;
   std::vector<Chain> chains_;
+  std::vector<int> temporaries_;  // Their slots.
   std::vector<Transfer> loads_, stores_;
   std::vector<Constant> constants_;
   std::vector<int> streams_;  // Slots whose next block most likely follows this one in memory.

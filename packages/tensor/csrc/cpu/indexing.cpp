@@ -62,6 +62,11 @@ void visit(const Block b) {
     stretches += i == 0 || offsets[i] != offsets[i - 1] + 1;
   }
   breaks[stretches] = b.length;
+  // A lookup may take its elements in any order, and so needs no branch for each stretch.
+  int lone[kLongestLine], longer[kLongestLine], lones = 0, longers = 0;
+  for (int k = 0; act == get<T> && k < stretches; ++k) {
+    breaks[k + 1] - breaks[k] == 1 ? lone[lones++] = breaks[k] : longer[longers++] = k;
+  }
   const bool plain = b.along.index == 1 && b.along.table == 0 && b.stride == 1;
   for (int64_t line = 0; line < b.lines; ++line) {
     T* __restrict table = static_cast<T*>(b.table) + line * b.down.table;
@@ -71,16 +76,14 @@ void visit(const Block b) {
       const int64_t start = b.offset(*indices);
       for (int64_t i = 0; i < b.length; ++i) act(table[start + i], values[i]);
     } else if (shared && stretches * kShortestStretch <= b.length) {
-      for (int k = 0; k < stretches; ++k) {
+      for (int i = 0; i < longers; ++i) {
+        const int first = breaks[longer[i]], n = breaks[longer[i] + 1] - first;
+        __builtin_memcpy(values + first, table + offsets[first], n * sizeof(T));
+      }
+      for (int i = 0; i < lones; ++i) values[lone[i]] = table[offsets[lone[i]]];
+      for (int k = 0; act != get<T> && k < stretches; ++k) {
         T *entries = table + offsets[breaks[k]], *own = values + breaks[k];
-        const int n = breaks[k + 1] - breaks[k];
-        if (n == 1) {
-          act(*entries, *own);
-        } else if (act == get<T>) {
-          __builtin_memcpy(own, entries, n * sizeof(T));
-        } else {
-          for (int i = 0; i < n; ++i) act(entries[i], own[i]);
-        }
+        for (int i = 0, n = breaks[k + 1] - breaks[k]; i < n; ++i) act(entries[i], own[i]);
       }
     } else if (plain) {
       const uint64_t extent = b.extent;
@@ -128,7 +131,9 @@ void walk(const View& table, const View& values, const View& indices, int axis, 
   const int64_t lines = shape[last - 1], length = shape[last];
   const bool whole_lines = writes && along_lines, all_lines = writes && !along_lines;
   const int64_t width = std::min(length, whole_lines ? length : all_lines ? 256 : kLongestLine);
-  const int64_t height = all_lines ? lines : std::min(lines, grain_for(width));
+  // Lines that have the same indices must be enough to repay checking those.
+  const int64_t fewest = steps(last - 1).index == 0 && steps(last).index != 0 ? 64 : 1;
+  const int64_t height = all_lines ? lines : std::min(lines, std::max(fewest, grain_for(width)));
   const int64_t across = ceil_div(length, width), pieces = across * ceil_div(lines, height);
   const int64_t tasks = element_count(shape) / (lines * length) * pieces;
   parallel_for(tasks, grain_for(width * height), [&](int64_t begin, int64_t end) {

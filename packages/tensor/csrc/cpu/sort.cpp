@@ -76,18 +76,29 @@ const Entry* sorted(Entry* entries, Entry* spare, int64_t n) {
     for (int64_t i = 0; i < n; ++i) spare[next[entries[i].key >> shift & 255]++] = entries[i];
     std::swap(entries, spare);
   };
+  const auto sort_part = [&](int64_t first, int64_t size) {
+    const Entry* result = sorted(entries + first, spare + first, size);
+    if (result != entries + first) std::copy_n(result, size, entries + first);
+  };
   // Many passes over a line that fits no cache cost more than first parting it by its leading bits.
   if (n > kCachedEntries && varying >> 16 != 0) {
     deal(56 - __builtin_clzll(varying));
     parallel_for(256, 1, [&](int64_t part, int64_t) {
-      const int64_t first = part ? next[part - 1] : 0, size = next[part] - first;
-      const Entry* result = sorted(entries + first, spare + first, size);
-      if (result != entries + first) std::copy_n(result, size, entries + first);
+      const int64_t first = part ? next[part - 1] : 0;
+      sort_part(first, next[part] - first);
     });
     return entries;
   }
-  for (int shift = 0; shift < 64; shift += 8) {
+  // The three leading bytes of longer keys part nearly all of them, and what they leave is sorted
+  // after.
+  const int width = 64 - __builtin_clzll(varying | 1);
+  const int ignored = width > 40 && n <= kCachedEntries ? width - 24 : 0;
+  for (int shift = ignored; shift < width; shift += 8) {
     if ((varying >> shift & 255) != 0) deal(shift);
+  }
+  for (int64_t first = 0, end = 1; ignored > 0 && first < n; first = end++) {
+    while (end < n && entries[end].key >> ignored == entries[first].key >> ignored) ++end;
+    if (end > first + 1) sort_part(first, end - first);
   }
   return entries;
 }

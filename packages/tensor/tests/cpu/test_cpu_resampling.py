@@ -54,6 +54,7 @@ OPERATIONS = {
     "reflect": lambda F, x: F.pad(x, (2, 1, 0, 3), "reflect"),
     "replicate": lambda F, x: F.pad(x, (1, 1, 2, 2), "replicate"),
     "average": lambda F, x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+    "average inside": lambda F, x: F.avg_pool2d(x, (2, 5), (3, 1), (1, 2), True, False),
     "maximum": lambda F, x: F.max_pool2d(x, 3, 2, 1),
     "grid": lambda F, x: F.grid_sample(x, x[:, 0, :, :, None] * x[0, 0, 0, :2], align_corners=True),
 }

@@ -9,11 +9,15 @@ namespace {
 
 // The vectors in a strip: half of the registers, and fewer at the end of a row.
 constexpr int kLong = kVectorBytes == 64 ? 16 : 8, kShort = 4;
-static_assert(kShort * kLanes <= kShortestChain);
+static_assert(kShort * kLanes <= kShortestChain && kLong * kVectorBytes <= kStripBytes);
 
 template <Op op>
 FRAZIL_INLINE auto of(Floats a, Floats b) {
   return Expression<op>::of(a, b, b);
+}
+
+FRAZIL_INLINE Floats selected(Ints mask, Floats a, Floats b) {
+  return (Floats)((mask & (Ints)a) | (~mask & (Ints)b));
 }
 
 #define FRAZIL_EACH(j) _Pragma("GCC unroll 16") for (int j = 0; j < count; ++j)
@@ -26,18 +30,19 @@ __attribute__((noinline)) void run_strips(const Link* first, const Link* last, v
                                           int64_t block, Doubles* sums) {
   for (; i < end; i += count * kLanes) {
     const auto floats = [&](Link::Operand o) {
-      return static_cast<float*>(slots[o.slot]) + (i & o.mask);
+      return static_cast<float*>(slots[o.slot]) + (i & o.moves);
     };
     const auto bools = [&](Link::Operand o) {
-      return static_cast<uint8_t*>(slots[o.slot]) + (i & o.mask);
+      return static_cast<uint8_t*>(slots[o.slot]) + (i & o.moves);
     };
+    const auto mask = [&](Link::Operand o) { return static_cast<Ints*>(slots[o.slot]); };
     Floats x[count] = {};
     Doubles* sum = sums;
     for (const Link* link = first; link != last; ++link) {
 #define FRAZIL_WITH_OPERAND(name, statement)                                                  \
   case 2 * Link::name: {                                                                      \
     const float* from = floats(link->a);                                                      \
-    [[maybe_unused]] uint8_t* b = bools(link->b);                                             \
+    [[maybe_unused]] Ints* b = mask(link->b);                                                 \
     FRAZIL_EACH(j) {                                                                          \
       const Floats a = load(from + j * kLanes);                                               \
       statement;                                                                              \
@@ -47,8 +52,8 @@ __attribute__((noinline)) void run_strips(const Link* first, const Link* last, v
   case 2 * Link::name + 1: {                                                                  \
     const Floats a =                                                                          \
         (Floats)(Words{} + load_as<uint32_t>(static_cast<const float*>(slots[link->a.slot]) + \
-                                             (row & link->a.mask)));                          \
-    [[maybe_unused]] uint8_t* b = bools(link->b);                                             \
+                                             (row & link->a.moves)));                         \
+    [[maybe_unused]] Ints* b = mask(link->b);                                                 \
     FRAZIL_EACH(j) statement;                                                                 \
     break;                                                                                    \
   }
@@ -64,14 +69,14 @@ __attribute__((noinline)) void run_strips(const Link* first, const Link* last, v
         FRAZIL_WITH_OPERAND(DivideInto, x[j] = of<Op::Divide>(a, x[j]))
         FRAZIL_WITH_OPERAND(MaximumOf, x[j] = of<Op::Maximum>(a, x[j]))
         FRAZIL_WITH_OPERAND(MinimumOf, x[j] = of<Op::Minimum>(a, x[j]))
-        FRAZIL_WITH_OPERAND(Equal, store_flags(b + j * kLanes, of<Op::Equal>(x[j], a)))
-        FRAZIL_WITH_OPERAND(NotEqual, store_flags(b + j * kLanes, of<Op::NotEqual>(x[j], a)))
-        FRAZIL_WITH_OPERAND(Less, store_flags(b + j * kLanes, of<Op::Less>(x[j], a)))
-        FRAZIL_WITH_OPERAND(LessEqual, store_flags(b + j * kLanes, of<Op::LessEqual>(x[j], a)))
-        FRAZIL_WITH_OPERAND(Greater, store_flags(b + j * kLanes, of<Op::Less>(a, x[j])))
-        FRAZIL_WITH_OPERAND(GreaterEqual, store_flags(b + j * kLanes, of<Op::LessEqual>(a, x[j])))
-        FRAZIL_WITH_OPERAND(KeepIf, x[j] = load_flags(b + j * kLanes) ? x[j] : a)
-        FRAZIL_WITH_OPERAND(KeepUnless, x[j] = load_flags(b + j * kLanes) ? a : x[j])
+        FRAZIL_WITH_OPERAND(Equal, b[j] = of<Op::Equal>(x[j], a))
+        FRAZIL_WITH_OPERAND(NotEqual, b[j] = of<Op::NotEqual>(x[j], a))
+        FRAZIL_WITH_OPERAND(Less, b[j] = of<Op::Less>(x[j], a))
+        FRAZIL_WITH_OPERAND(LessEqual, b[j] = of<Op::LessEqual>(x[j], a))
+        FRAZIL_WITH_OPERAND(Greater, b[j] = of<Op::Less>(a, x[j]))
+        FRAZIL_WITH_OPERAND(GreaterEqual, b[j] = of<Op::LessEqual>(a, x[j]))
+        FRAZIL_WITH_OPERAND(KeepIf, x[j] = selected(b[j], x[j], a))
+        FRAZIL_WITH_OPERAND(KeepUnless, x[j] = selected(b[j], a, x[j]))
 #undef FRAZIL_WITH_OPERAND
         case 2 * Link::Negative:
           FRAZIL_EACH(j) x[j] = -x[j];
@@ -101,15 +106,26 @@ __attribute__((noinline)) void run_strips(const Link* first, const Link* last, v
           *sum++ += widened<0>(total) + widened<1>(total);
           break;
         }
-        case 2 * Link::And:
+        case 2 * Link::And: {
+          Ints *a = mask(link->a), *b = mask(link->b), *c = mask(link->c);
+          FRAZIL_EACH(j) b[j] = a[j] & c[j];
+          break;
+        }
         case 2 * Link::Or: {
-          const uint8_t *a = bools(link->a), *c = bools(link->c);
-          uint8_t* b = bools(link->b);
-          const bool both = link->code == Link::And;
-          for (int j = 0; j < count * kLanes; j += kVectorBytes) {
-            const Bytes p = load_as<Bytes>(a + j), q = load_as<Bytes>(c + j);
-            store_as(b + j, both ? p & q : p | q);
-          }
+          Ints *a = mask(link->a), *b = mask(link->b), *c = mask(link->c);
+          FRAZIL_EACH(j) b[j] = a[j] | c[j];
+          break;
+        }
+        case 2 * Link::FromBools: {
+          const uint8_t* a = bools(link->a);
+          Ints* b = mask(link->b);
+          FRAZIL_EACH(j) b[j] = load_flags(a + j * kLanes);
+          break;
+        }
+        case 2 * Link::ToBools: {
+          uint8_t* a = bools(link->a);
+          const Ints* b = mask(link->b);
+          FRAZIL_EACH(j) store_flags(a + j * kLanes, b[j]);
           break;
         }
         case 2 * Link::Prefetch: {

@@ -1,17 +1,6 @@
 // Operations on vectors for which compilers do not find x86's instruction. Included as math.h is.
 #pragma once
 
-#if FRAZIL_SIMD_BYTES >= 32
-// GCC 12 takes the operands that its own intrinsics leave undefined for mistakes.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-#endif
-
 #include "cpu/simd/math.h"
 
 namespace frazil::tensor::cpu {
@@ -19,7 +8,6 @@ namespace {
 
 using Longs = uint64_t __attribute__((vector_size(kVectorBytes)));
 using Doubles = double __attribute__((vector_size(kVectorBytes)));
-using Bytes = uint8_t __attribute__((vector_size(kVectorBytes)));
 
 template <class T, int bytes>
 struct Lanes {
@@ -60,7 +48,7 @@ FRAZIL_INLINE void store_flags(uint8_t* p, Ints mask) {
   store_as(p, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)) & 0x0101010101010101);
 #else
   using Flags = uint8_t __attribute__((vector_size(kLanes)));
-  store_as(p, __builtin_convertvector(mask ? Ints{} + 1 : Ints{}, Flags));
+  store_as(p, __builtin_convertvector(mask & 1, Flags));
 #endif
 }
 

@@ -7,6 +7,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#if FRAZIL_SIMD_BYTES >= 32
+// GCC 12 takes the operands that its own intrinsics leave undefined for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
 namespace frazil::tensor::cpu {
 namespace {
 
@@ -63,8 +74,12 @@ FRAZIL_INLINE Floats vexp(Floats x) {
   const Ints vanishes = x < -104.0f;
   Ints n;
   const Floats m = exp_reduced(vanishes ? Floats{} : at_most(x, 89.0f), n) + 1.0f;
+#if FRAZIL_SIMD_BYTES == 64
+  const Floats y = _mm512_scalef_ps(m, __builtin_convertvector(n, Floats));
+#else
   // Two factors reach both the subnormals and infinity.
   const Floats y = m * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+#endif
   return vanishes ? Floats{} : y;
 }
 

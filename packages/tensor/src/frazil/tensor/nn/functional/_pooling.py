@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _native
-from ..._arguments import expand
+from ..._arguments import expand, replaced
 from ..._array import _elementwise as E
 from ..._array._annotations import annotated
 from ..._array._dtypes import inexact, widen
@@ -17,6 +17,8 @@ from ..._native import Tensor
 from ..._typing import Ints
 from ._convolution import batched, unbatched
 from ._resampling import Reader, axis_order, has_kernel, resample
+
+_FEWEST_PLANES = 32  # They repay a table of pixels.
 
 _OutputSize = int | Sequence[int | None]
 
@@ -95,6 +97,33 @@ def places_of_maxima(
     return places.min(axis=range(-rank, 0))
 
 
+def _averaged_by_table(
+    x: Tensor,
+    counts: Sequence[int],
+    size: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    count_include_pad: bool,
+) -> Tensor:
+    """Average pooling by one table of each window's pixels, which all the planes share."""
+    rank = len(size)
+    places: Any = 0
+    inside: Any = True
+    counted: Any = True
+    for i, extent in enumerate(x.shape[2:]):
+        taps, windows = (
+            _native.iota(replaced((1,) * 2 * rank, axis, n), x.device)
+            for axis, n in ((i, size[i]), (rank + i, counts[i]))
+        )
+        at = windows * strides[i] - pads[i] + taps
+        places, inside = places * extent + at, inside & (at >= 0) & (at < extent)
+        counted = counted & (at < extent + pads[i]) if count_include_pad else inside
+    table = (1, math.prod(size), math.prod(counts))
+    places, weights = E.where(inside, places, -1).reshape(table), inside.astype(x.dtype)
+    sums = _native.resample(x.flatten(2), places, weights.reshape(table), 2)
+    return sums.unflatten(2, counts) / counted.sum(axis=range(rank))
+
+
 @cached_graph
 def _avg_pool(
     rank: int,
@@ -109,6 +138,8 @@ def _avg_pool(
     size, strides, pads = _window(op, rank, kernel_size, stride, padding)
     images = batched(op, x, rank)
     y = _native.avg_pool(images, size, strides, pads, ceil_mode, count_include_pad)
+    if has_kernel(images, math.prod(size)) and images.shape[0] * images.shape[1] >= _FEWEST_PLANES:
+        y = _averaged_by_table(images, y.shape[2:], size, strides, pads, count_include_pad)
     window = {"size": size, "stride": strides, "padding": pads, "ceil_mode": ceil_mode}
     y = annotated(y, "average_pooling", images, **window, count_include_pad=count_include_pad)
     return unbatched(y, x, rank)
