@@ -11,6 +11,9 @@ constexpr int64_t kFarStride = 16;
 // Declines unless the elements lie in long runs on both sides, along one axis or along two.
 bool try_copy(const View& from, const View& to);
 
+// Whether some elements of a view are the same element of memory, through a stride of zero.
+bool repeats(const View& view);
+
 // Whether a row-major loop would take just a few elements from each cache line of a large view.
 bool is_transposed(const View& view);
 

@@ -1,6 +1,6 @@
 // The Fused kernel: elementwise code around reductions. If that code uses a reduction's result all
 // along its row, a few rows at a time go through the whole program while they are in the cache.
-// Otherwise one pass in the order of memory does all the reductions.
+// Otherwise, or if the rows are very long or lie across memory, it runs as sweeps.
 #include <algorithm>
 
 #include "cpu/backend.h"
@@ -28,60 +28,6 @@ bool needs_whole_rows(const Fused& kernel) {
     if (kernel.extents[i] == Fused::Full && reduced[kernel.program.results[i]]) return true;
   }
   return false;
-}
-
-// The code that `results` need. Reduce instruction i becomes a load of input loads[i].
-Program code_for(const Program& whole, const std::vector<int>& results,
-                 const std::vector<int>& loads) {
-  std::vector<int> moved(whole.code.size(), -1);
-  for (int result : results) moved[result] = 0;
-  for (size_t i = moved.size(); i-- > 0;) {
-    if (moved[i] < 0 || whole.code[i].code == Instruction::Reduce) continue;
-    for (int k = 0; k < whole.code[i].arity(); ++k) moved[whole.code[i].args[k]] = 0;
-  }
-  Program part{{}, whole.constants, {}};
-  for (size_t i = 0; i < moved.size(); ++i) {
-    if (moved[i] < 0) continue;
-    Instruction next = whole.code[i];
-    if (next.code == Instruction::Reduce) next = {Instruction::Load, {}, next.dtype, {loads[i]}};
-    for (int k = 0; k < next.arity(); ++k) next.args[k] = moved[next.args[k]];
-    moved[i] = part.code.size();
-    part.code.push_back(next);
-  }
-  for (int result : results) part.results.push_back(moved[result]);
-  return part;
-}
-
-void run_as_sweep(const Fused& kernel, Prepared* later) {
-  const Program& whole = kernel.program;
-  std::vector<int> swept, by_row, loads(whole.code.size());
-  std::vector<View> full_outputs, row_outputs, row_inputs = kernel.inputs;
-  for (size_t i = 0; i < kernel.outputs.size(); ++i) {
-    const bool full = kernel.extents[i] == Fused::Full;
-    (full ? swept : by_row).push_back(whole.results[i]);
-    (full ? full_outputs : row_outputs).push_back(kernel.outputs[i]);
-  }
-  Shape kept = kernel.shape;
-  for (size_t i = kernel.axes.size(); i-- > 0;) kept.erase(kept.begin() + kernel.axes[i]);
-  std::vector<Sweep::Result> folds;
-  for (size_t i = 0; i < whole.code.size(); ++i) {
-    const Instruction& instruction = whole.code[i];
-    if (instruction.code != Instruction::Reduce) continue;
-    swept.push_back(instruction.args[0]);
-    folds.push_back({instruction.reduction, backend().empty(kept, instruction.dtype)});
-    loads[i] = row_inputs.size();
-    Strides& strides = row_inputs.emplace_back(folds.back().output).strides;
-    for (int axis : kernel.axes) strides.insert(strides.begin() + axis, 0);
-  }
-  sweep({code_for(whole, swept, loads), kernel.shape, kernel.axes, kernel.inputs,
-         std::move(full_outputs), std::move(folds)},
-        later);
-  if (row_outputs.empty()) return;
-  for (View& input : row_inputs) input.shape = row_outputs[0].shape;
-  const Program rest = code_for(whole, by_row, loads);
-  const Map map{rest, std::move(row_inputs), std::move(row_outputs)};
-  // The sweep's work keeps the memory of its results alive.
-  later ? static_cast<CpuBackend&>(backend()).prepare(map, *later) : backend().run(map);
 }
 
 void run_by_rows(const Fused& kernel, int64_t length, Prepared* later = nullptr) {
@@ -164,22 +110,26 @@ bool run_fused(const Fused& kernel, Prepared* later) {
   const auto reduces = [](const Instruction& i) { return i.code == Instruction::Reduce; };
   // In rows of one element, nothing tells an operand that is the same along a row from any other.
   if (length == 1) return false;
-  if (needs_whole_rows(kernel)) {
-    if (length > kLongestRow) return false;
-    const auto crosses = [&](const View& view) {
-      return view.shape == kernel.shape && is_transposed(view);
-    };
-    if (std::none_of(kernel.inputs.begin(), kernel.inputs.end(), crosses) &&
-        std::none_of(kernel.outputs.begin(), kernel.outputs.end(), crosses)) {
-      run_by_rows(kernel, length, later);
-    } else {
-      later ? throw NotRecordable() : run_on_dense_rows(kernel, length);
-    }
-  } else if (std::any_of(kernel.program.code.begin(), kernel.program.code.end(), reduces)) {
-    run_as_sweep(kernel, later);
-  } else {
-    return false;
+  const bool has_reduction =
+      std::any_of(kernel.program.code.begin(), kernel.program.code.end(), reduces);
+  if (!needs_whole_rows(kernel)) {
+    if (has_reduction) run_in_sweeps(kernel, later);
+    return has_reduction;
   }
+  bool transposed = false, along_rows = false;  // Whether any large operand is.
+  for (const auto* views : {&kernel.inputs, &kernel.outputs}) {
+    for (const View& view : *views) {
+      if (view.shape == kernel.shape && view.buffer && !repeats(view))
+        (is_transposed(view) ? transposed : along_rows) = true;
+    }
+  }
+  if (length <= kLongestRow && !transposed) return run_by_rows(kernel, length, later), true;
+  const bool sweeps = has_reduction &&
+                      !std::count(kernel.extents.begin(), kernel.extents.end(), Fused::Across) &&
+                      !(transposed && along_rows);
+  if (!sweeps && length > kLongestRow) return false;
+  if (later) throw NotRecordable();
+  sweeps ? run_in_sweeps(kernel) : run_on_dense_rows(kernel, length);
   return true;
 }
 

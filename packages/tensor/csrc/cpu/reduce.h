@@ -27,6 +27,8 @@ struct Sweep {
 };
 
 void sweep(const Sweep& kernel, Prepared* later = nullptr);
+// For a kernel that has a reduction, and no Across output. `later` needs one sweep to be enough.
+void run_in_sweeps(const Fused& kernel, Prepared* later = nullptr);
 // Whether it is one sum or extreme of a few floats, with many results, and so is best run as a Map.
 bool has_few_terms(const Sweep& kernel);
 void reduce_by_terms(const Sweep& kernel);

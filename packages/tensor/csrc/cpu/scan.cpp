@@ -11,11 +11,29 @@ namespace {
 
 constexpr int64_t kColumns = 256;
 
+// Each step waits for the one before it, so `count` lines go side by side.
+template <int count, class Running, class T, class Combine>
+void scan_lines(const T* x, T* y, int64_t length, Combine combine) {
+  Running totals[count];
+  for (int k = 0; k < count; ++k) totals[k] = y[k * length] = x[k * length];
+  for (int64_t i = 1; i < length; ++i) {
+    for (int k = 0; k < count; ++k)
+      y[k * length + i] = totals[k] = combine(totals[k], x[k * length + i]);
+  }
+}
+
 // Scans the middle axis of (outer, length, inner). float32 runs in float64, or a long sum would
 // stop growing.
 template <class T, class Combine>
 void scan(const T* x, T* y, int64_t outer, int64_t length, int64_t inner, Combine combine) {
   using Running = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  if (inner == 1) {
+    return parallel_for(outer, grain_for(length), [&](int64_t i, int64_t end) {
+      for (; i + 3 <= end; i += 3)
+        scan_lines<3, Running>(x + i * length, y + i * length, length, combine);
+      for (; i < end; ++i) scan_lines<1, Running>(x + i * length, y + i * length, length, combine);
+    });
+  }
   const int64_t strips = ceil_div(inner, kColumns);
   const int64_t grain = grain_for(length * std::min(inner, kColumns));
   parallel_for(outer * strips, grain, [&](int64_t begin, int64_t end) {
@@ -24,11 +42,6 @@ void scan(const T* x, T* y, int64_t outer, int64_t length, int64_t inner, Combin
       const int64_t column = task % strips * kColumns, width = std::min(kColumns, inner - column);
       int64_t at = task / strips * length * inner + column;
       for (int64_t j = 0; j < width; ++j) running[j] = y[at + j] = x[at + j];
-      if (inner == 1) {
-        Running total = running[0];
-        for (int64_t i = at + 1; i < at + length; ++i) y[i] = total = combine(total, x[i]);
-        continue;
-      }
       for (int64_t i = 1; i < length; ++i) {
         at += inner;
         for (int64_t j = 0; j < width; ++j) y[at + j] = running[j] = combine(running[j], x[at + j]);

@@ -72,3 +72,19 @@ def test_an_update_in_place_reads_each_old_value_once(rng):
         ft.eval(x)
         x, a = (x * 3 + 1) * x, (a * 3 + 1) * a
     np.testing.assert_array_equal(x, a)
+
+
+@pytest.mark.parametrize("shape", [(70, 90), (3, 40, 50), (64, 66000)])
+def test_reductions_in_turn_over_rows_that_are_long_or_transposed(shape, rng):
+    def program(m, x, shift):
+        peak = (x + shift).max(-1, keepdims=True)
+        d = x - (peak * 2 - shift)
+        low, total = d.min(-1, keepdims=True), (d * shift).sum(-1, keepdims=True)
+        return d * (low + 1) - total, x + 1, low - peak
+
+    a = rng.integers(-9, 9, shape, np.int8).astype(np.float32)
+    shift = rng.integers(-2, 3, (*shape[:-1], 1)).astype(np.float32)
+    x = ft.asarray(a) if a.size > 10**6 else ft.asarray(a.mT.copy()).mT
+    results = ft.jit(lambda x, shift: program(ft, x, shift))(x, ft.asarray(shift))
+    for got, want in zip(results, program(np, a, shift), strict=True):
+        np.testing.assert_array_equal(got, want)

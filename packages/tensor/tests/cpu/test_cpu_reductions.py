@@ -18,6 +18,8 @@ def test_sums_and_extremes(shape, axes, in_any_order, rng):
     for name in ("sum", "max", "min"):
         np.testing.assert_array_equal(getattr(x, name)(axis=axes), getattr(exact, name)(axes))
 
+    np.testing.assert_array_equal(ft.cumulative_sum(x, axis=axes[-1]), exact.cumsum(axes[-1]))
+
     # Neither these values' sums nor their squares fit float32.
     x, exact = in_any_order(a * 2.0**120), exact * 2.0**120
     wide = x.astype(ft.float64)
