@@ -2,11 +2,12 @@
 #pragma once
 
 #include "kernel/backend.h"
+#include "kernel/max_pooling.h"
 #include "kernel/prepared.h"
 
 namespace frazil::tensor::cpu {
 
-class CpuBackend final : public Backend, public PreparesKernels {
+class CpuBackend final : public Backend, public PreparesKernels, public PoolsMaxima {
  public:
   std::shared_ptr<Buffer> allocate_bytes(size_t bytes) override;
   void upload(void* device, const void* host, size_t bytes) override;
@@ -29,6 +30,7 @@ class CpuBackend final : public Backend, public PreparesKernels {
   bool try_run(Convolution& kernel) override;
   bool try_run(Attention& kernel) override;
   bool try_run(AttentionGradient& kernel) override;
+  bool try_pool(const PoolingRegion& kernel) override;
 
   void factor(const linalg::Factoring& work) override;
   void substitute(const linalg::Substitution& work) override;

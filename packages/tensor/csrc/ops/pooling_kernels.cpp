@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
+#include "kernel/max_pooling.h"
 #include "ops/ops.h"
 #include "ops/pooling.h"
 
@@ -137,6 +139,24 @@ Program sum_of_chosen(const std::vector<Tap>& taps, DType dtype) {
   return w.program;
 }
 
+// Offers a region to a back end that has a kernel of its own. `steps` are the source's.
+bool try_pool(Backend& backend, PoolingRegion kernel, const Region& region, const Shape& steps) {
+  auto* pools = dynamic_cast<PoolsMaxima*>(&backend);
+  if (!pools) return false;
+  const auto offset_of = [](const Tap& tap, const View& view) {
+    return std::inner_product(tap.starts.begin(), tap.starts.end(), view.strides.begin(),
+                              int64_t{0});
+  };
+  for (const Tap& tap : region.taps) {
+    kernel.positions.push_back(tap.position);
+    kernel.offsets.push_back(offset_of(tap, kernel.source));
+    kernel.choice_offsets.push_back(offset_of(tap, kernel.choices));
+  }
+  kernel.source = sliced(kernel.source, Shape(steps.size(), 0), steps, region.shape);
+  kernel.choices.shape = region.shape;
+  return pools->try_pool(kernel);
+}
+
 }  // namespace
 
 void run_max_pool(Backend& backend, const Pooling& pooling, const View& x, const View& y,
@@ -162,6 +182,9 @@ void run_max_pool(Backend& backend, const Pooling& pooling, const View& x, const
       if (choices) backend.fill(outputs[1], {});
       continue;
     }
+    if (choices &&
+        try_pool(backend, {PoolingRegion::Forward, x, outputs[1], outputs[0]}, region, steps))
+      continue;
     // Reading a tap twice changes nothing, and lets the borders share the code of the middle.
     region.taps.resize(pooling.positions(), Tap(region.taps.back()));
     for (const Tap& tap : region.taps) inputs.push_back(sliced(x, tap.starts, steps, region.shape));
@@ -192,6 +215,8 @@ void run_max_pool_gradient(Backend& backend, const Pooling& pooling, const View&
   programs.reserve(regions.size());  // The maps refer to them.
   std::map<size_t, std::vector<Map>> by_taps;
   for (const Region& region : regions) {
+    const View output = sliced(dx, region.starts, steps, region.shape);
+    if (try_pool(backend, {PoolingRegion::Gradient, g, choices, output}, region, ones)) continue;
     std::vector<View> inputs;
     for (const Tap& tap : region.taps) {
       for (const View* view : {&g, &choices}) {
@@ -199,8 +224,7 @@ void run_max_pool_gradient(Backend& backend, const Pooling& pooling, const View&
       }
     }
     programs.push_back(sum_of_chosen(region.taps, g.dtype));
-    by_taps[region.taps.size()].push_back(
-        {programs.back(), std::move(inputs), {sliced(dx, region.starts, steps, region.shape)}});
+    by_taps[region.taps.size()].push_back({programs.back(), std::move(inputs), {output}});
   }
   for (const auto& [taps, maps] : by_taps) backend.run_together(maps);
 }

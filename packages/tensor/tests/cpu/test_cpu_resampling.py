@@ -73,3 +73,18 @@ def test_images_against_pytorch(name, channels, in_any_order, rng):
         y, pull = ft.vjp(lambda x: OPERATIONS[name](F, x), in_any_order(a))
         for got, expected in ((y, want.detach()), (pull(in_any_order(g))[0], theirs.grad)):
             np.testing.assert_allclose(got, expected, atol=2e-5 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("channels", [16, 37])
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 3, 0), ((1, 4), 1, (0, 2), (1, 2))])
+def test_the_first_maximum_of_channels_last_images_gets_the_gradient(channels, window, rng):
+    torch = pytest.importorskip("torch")
+    a = rng.integers(-2, 3, (2, 9, 11, channels)).astype(np.float32)
+    a[0, 4, 4, -1] = np.nan
+    theirs = torch.tensor(a.transpose(0, 3, 1, 2), requires_grad=True)
+    want = torch.nn.functional.max_pool2d(theirs, *window)
+    g = rng.integers(1, 9, want.permute(0, 2, 3, 1).shape).astype(np.float32)
+    want.backward(torch.tensor(g).permute(0, 3, 1, 2))
+    y, pull = ft.vjp(lambda x: F.max_pool2d(x, *window), ft.asarray(a).transpose(0, 3, 1, 2))
+    np.testing.assert_array_equal(y, want.detach())
+    np.testing.assert_array_equal(pull(ft.asarray(g).transpose(0, 3, 1, 2))[0], theirs.grad)

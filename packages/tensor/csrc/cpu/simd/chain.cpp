@@ -119,13 +119,13 @@ __attribute__((noinline)) void run_strips(const Link* first, const Link* last, v
         case 2 * Link::FromBools: {
           const uint8_t* a = bools(link->a);
           Ints* b = mask(link->b);
-          FRAZIL_EACH(j) b[j] = load_flags(a + j * kLanes);
+          FRAZIL_EACH(j) b[j] = load_bytes(a + j * kLanes) > 0;
           break;
         }
         case 2 * Link::ToBools: {
           uint8_t* a = bools(link->a);
           const Ints* b = mask(link->b);
-          FRAZIL_EACH(j) store_flags(a + j * kLanes, b[j]);
+          FRAZIL_EACH(j) store_bytes(a + j * kLanes, b[j] & 1);
           break;
         }
         case 2 * Link::Prefetch: {

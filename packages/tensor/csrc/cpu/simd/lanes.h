@@ -30,25 +30,25 @@ FRAZIL_INLINE Ints lane_numbers() {
   return load_as<Ints>(kNumbers);
 }
 
-// A bool for each lane, as the result of a comparison.
-FRAZIL_INLINE Ints load_flags(const uint8_t* p) {
+// A byte for each lane.
+FRAZIL_INLINE Ints load_bytes(const uint8_t* p) {
 #if FRAZIL_SIMD_BYTES == 64
-  return (Ints)_mm512_maskz_cvtepu8_epi32(0xffff, load_as<__m128i>(p)) != 0;
+  return (Ints)_mm512_cvtepu8_epi32(load_as<__m128i>(p));
 #elif FRAZIL_SIMD_BYTES == 32
-  return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load_as<int64_t>(p))) > 0;
+  return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load_as<int64_t>(p)));
 #else
-  return Ints{p[0], p[1], p[2], p[3]} > 0;
+  return Ints{p[0], p[1], p[2], p[3]};
 #endif
 }
 
-FRAZIL_INLINE void store_flags(uint8_t* p, Ints mask) {
+// Each lane is from 0 to 255.
+FRAZIL_INLINE void store_bytes(uint8_t* p, Ints x) {
 #if FRAZIL_SIMD_BYTES == 32
-  const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)mask),
-                                         _mm256_extracti128_si256((__m256i)mask, 1));
-  store_as(p, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)) & 0x0101010101010101);
+  const __m128i halves =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+  store_as(p, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
 #else
-  using Flags = uint8_t __attribute__((vector_size(kLanes)));
-  store_as(p, __builtin_convertvector(mask & 1, Flags));
+  store_as(p, __builtin_convertvector(x, Lanes<uint8_t, kLanes>::Vector));
 #endif
 }
 

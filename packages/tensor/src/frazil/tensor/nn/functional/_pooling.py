@@ -138,7 +138,8 @@ def _avg_pool(
     size, strides, pads = _window(op, rank, kernel_size, stride, padding)
     images = batched(op, x, rank)
     y = _native.avg_pool(images, size, strides, pads, ceil_mode, count_include_pad)
-    if has_kernel(images, math.prod(size)) and images.shape[0] * images.shape[1] >= _FEWEST_PLANES:
+    planes = images.shape[0] * images.shape[1]
+    if planes >= _FEWEST_PLANES and x.device.type == "cpu" and has_kernel(x, math.prod(size)):
         y = _averaged_by_table(images, y.shape[2:], size, strides, pads, count_include_pad)
     window = {"size": size, "stride": strides, "padding": pads, "ceil_mode": ceil_mode}
     y = annotated(y, "average_pooling", images, **window, count_include_pad=count_include_pad)
