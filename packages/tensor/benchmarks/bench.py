@@ -32,8 +32,6 @@ SIDES = {
     "torch": "PyTorch, in each mode that the case is compared with",
 }
 CACHES = "FRAZIL_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
-# PyTorch takes the CPU's memory from malloc, and is faster if glibc keeps freed pages, as we do.
-KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 GROUPS = {
     "gpu": [name for name, case in CASES.items() if case.device == "cuda"],
     "cpu": [name for name, case in CASES.items() if case.device == "cpu"],
@@ -58,8 +56,6 @@ class Process:
         cache = (args.cache or folder) / case / library / ("jit" if mode == "warm" else mode)
         script = Path(__file__).with_name(f"side_{library}.py")
         settings = {name: str(cache.absolute() / name.lower()) for name in CACHES}
-        if library == "torch" and CASES[case].device == "cpu":
-            settings |= KEEP_PAGES
         self.process = subprocess.Popen(
             [sys.executable, script, json.dumps(options)],
             bufsize=0,

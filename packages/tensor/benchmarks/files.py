@@ -22,6 +22,7 @@ import safetensors.torch
 import torch
 from models_frazil import ViT, mlp
 from resnet import ResNet
+from timing import keep_pages
 
 import frazil.tensor as ft
 
@@ -127,6 +128,7 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := [name for name in args.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    keep_pages()
     torch.set_num_threads(1)
     ft.set_num_threads(1)
     print(f"{'':44}{'frazil ms':>10}{'peer ms':>10}{'ratio':>7}")

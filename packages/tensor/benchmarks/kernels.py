@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 from operations import FAMILIES, Operation, Sizes
+from timing import keep_pages
 
 import frazil.tensor as ft
 
@@ -160,6 +161,7 @@ def main() -> int:
         parser.error("--threads and --seconds must be positive")
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.tf32
+    keep_pages()
     torch.set_num_threads(args.threads)
     ft.set_num_threads(args.threads)
     on_cpu = args.device == "cpu"

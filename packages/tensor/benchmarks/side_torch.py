@@ -9,7 +9,7 @@ import models_torch
 import torch
 import torch._dynamo
 from cases import Case, batch, compiles, initial_weight
-from timing import CHECKED_STEPS, Orders, Step, first_steps
+from timing import CHECKED_STEPS, Orders, Step, first_steps, keep_pages
 from torch.nn import functional as F
 
 MODELS: dict[str, Callable[..., torch.nn.Module]] = {
@@ -133,6 +133,7 @@ def prepare(case: Case, mode: str) -> Step:
 
 
 def main() -> None:
+    keep_pages()
     orders = Orders()
     case, mode = orders.case, orders.options["mode"]
     on_gpu = case.device == "cuda"

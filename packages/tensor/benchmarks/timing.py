@@ -1,5 +1,6 @@
 """What the processes that bench.py starts have in common: their orders and their stopwatch."""
 
+import ctypes
 import json
 import math
 import os
@@ -49,6 +50,13 @@ class Orders:
                 step()  # Wakes the threads, and takes the caches back from the other process.
             times.append(1e3 * seconds(step, wait, count))
         return {"ms": statistics.median(times), "min_ms": min(times), "max_ms": max(times)}
+
+
+def keep_pages() -> None:
+    """Peers take memory from malloc, and are faster if glibc keeps freed pages, as we do."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def seconds(step: Step, wait: Wait, count: int) -> float:
