@@ -91,8 +91,9 @@ class Normalize final : public Primitive {
           return sum(terms * weight, {axes_[0]}, true) / count;
         };
         dx = (dy * weight - pooled(db) - d * (pooled(dw) * scale)) * scale;
-      } else if (constant_in_row(weight) && constant_in_row(site.inputs[2])) {
-        // As in batch norm, where the same two sums give the parameters' gradients.
+      } else if (count > 0 && constant_in_row(weight) && constant_in_row(site.inputs[2])) {
+        // As in batch norm, where the same two sums give the parameters' gradients. An empty row's
+        // scale is NaN, and must not reach them.
         db = sum(dy, axes_, true);
         dw = sum(dy * d, axes_, true) * scale;
         dx = (center_ ? dy - db / count : dy) - d * (dw * scale / count);

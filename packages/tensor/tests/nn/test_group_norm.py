@@ -31,3 +31,17 @@ def test_value_and_gradients(device, rng, dtype, tolerance, channels_last, pixel
     gradients = torch.autograd.grad(want, leaves, exact(cotangent))
     for got, expected in zip((y, *pull(cotangent)), (want, *gradients), strict=True):
         assert (exact(got) - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("norm", "shape"),
+    [
+        (lambda x, w: F.group_norm(x, 2, w), (3, 2, 0)),
+        (lambda x, w: F.batch_norm(x, None, None, w, training=True), (0, 2, 3)),
+    ],
+    ids=["group_norm", "batch_norm"],
+)
+def test_statistics_of_nothing_give_the_weight_a_zero_gradient(device, norm, shape):
+    x = ft.zeros(shape, device=device)
+    y, pullback = ft.vjp(lambda w: norm(x, w), ft.ones(2, device=device))
+    assert pullback(ft.ones_like(y))[0].tolist() == [0, 0]
