@@ -304,6 +304,17 @@ def test_attention_gradients_with_scores_far_below_zero(cuda, rng, queries, keys
     check(function, [q, k, v], "float16", cuda, slack=30 if queries == 1 else 1)
 
 
+@pytest.mark.parametrize("scale", [1e4, 1e6, 1e10])
+def test_attention_with_huge_scores_picks_one_key(cuda, rng, scale):
+    keys = rng.choice([-1.0, 1.0], (1, 2, 100, 64))
+    q, v = keys[:, :, ::-1], rng.integers(-4, 5, keys.shape)
+    q, k, v = (ft.asarray(x, dtype=ft.float16, device=cuda) for x in (q, keys, v))
+    y, pull = ft.vjp(lambda v: _native.attention(q, k, v, None, False, scale, None), v)
+    assert y.tolist() == v[:, :, ::-1].tolist()
+    if scale < 1e7:  # Beyond that the logsumexp, a float32, no longer tells the weights.
+        np.testing.assert_allclose(pull(y)[0], v, atol=1e-2)
+
+
 def test_results_of_more_than_two_to_the_31_elements(cuda):
     rows = (1 << 16) + 8
     x = ft.astype(ft.arange(rows, device=cuda) == rows - 1, ft.bfloat16)[:, None] + ft.ones(

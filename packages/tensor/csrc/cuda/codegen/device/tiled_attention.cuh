@@ -27,6 +27,7 @@ constexpr bool kOwnsKeys = kPass == kKeyGradient;
 constexpr float kLog2e = 1.44269504f, kAbsorbingBias = -0x1p40f;
 
 // What the queries' launch leaves for the keys'. A probability is 2 ** (score + offset) * weight.
+// The weight makes up for the rounding of a large logsumexp.
 struct alignas(16) RowTerms {
   float offset[kSide], mean[kSide], weight[kSide];
 };
@@ -257,7 +258,7 @@ inline void forward(const Arguments& p, Walk& walk) {
     start_dots(s, owned[0], walked[0]);
     const Dropout dropout(place);
     finish(s);
-    const float factor = place.mask(s);
+    float factor = place.mask(s);
     float high[2] = {least<float>(), least<float>()}, level[2], fade[2];
     each_place([&](int tile, int i) { high[i / 2] = fmaxf(high[i / 2], s.at[tile][i]); });
 #pragma unroll
@@ -266,6 +267,11 @@ inline void forward(const Arguments& p, Walk& walk) {
       level[half] = higher == least<float>() ? 0 : higher;
       fade[half] = power_of_two(peak[half] - level[half]);
       peak[half] = higher, total[half] *= fade[half];
+    }
+    // A huge score must be rounded as its peak was, or the two would not cancel.
+    if (fmaxf(fabsf(level[0]), fabsf(level[1])) > 0x1p16f) {
+      each_place([&](int tile, int i) { s.at[tile][i] *= factor; });
+      factor = 1;
     }
 #pragma unroll
     for (Square& sum : sums) each_place([&](int tile, int i) { sum.at[tile][i] *= fade[i / 2]; });
@@ -342,7 +348,7 @@ inline void query_gradient(const Arguments& p, Walk& walk) {
   RowTerms& terms = *reinterpret_cast<RowTerms*>(own.row<float>(kRowTerms, own.query / kSide));
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float weight = kHasBias ? reciprocal(row_sum(total[half])) : 1;
+    const float weight = reciprocal(row_sum(total[half]));
     own.store(kDQuery, p.features, sums, half, float(p.scale) * weight);
     if (threadIdx.x % 4 != 0) continue;
     const int row = row_of(half);
@@ -362,8 +368,8 @@ inline void key_gradient(const Arguments& p, Walk& walk) {
     const float factor = place.mask(s);
     each_place([&](int tile, int i) {
       const int query = place.query_of(tile, i);
-      float weight = power_of_two(fmaf(s.at[tile][i], factor, terms.offset[query]));
-      if constexpr (kHasBias) weight *= terms.weight[query];
+      const float weight =
+          power_of_two(fmaf(s.at[tile][i], factor, terms.offset[query])) * terms.weight[query];
       s.at[tile][i] = dropout.apply(tile, i, weight);
       d.at[tile][i] =
           weight * fmaf(dropout.apply(tile, i, d.at[tile][i]), gain, -terms.mean[query]);
