@@ -1,9 +1,9 @@
 // The Resample kernel, as a sparse matrix times a dense one. The source's gradient transposes the
-// sparse matrix, so that it too writes each result once, and in an order that never changes.
+// sparse matrix, so that it too writes each result once, unless its lines are single elements.
 #include "cpu/resample.h"
 
-#include <cmath>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "cpu/backend.h"
@@ -32,72 +32,121 @@ struct Lines {
     for (size_t i = first; i < order.size(); ++i) {
       order[i] == kernel.axis ? void(product = &length) : void(*product *= operand.shape[order[i]]);
     }
-    if (!whole && (length >= kShortestLine || stacked < kShortestLine)) return;
+    // A lone tap costs less to read than to transpose.
+    const bool copies = kernel.pass == Resample::Forward && kernel.places.shape[1] == 1;
+    if (!whole && (length >= kShortestLine || stacked < kShortestLine || copies)) return;
     move_to(first, kernel.axis);
     length *= std::exchange(stacked, 1);
   }
 };
 
-// Compressed sparse rows, for all the tables one after another.
+// Dense places and weights.
 template <class T>
-struct SparseRows {
+struct Tables {
+  View places, weights;
+  int64_t taps, count, extent;
+
+  explicit Tables(const Resample& kernel)
+      : places(backend().dense(kernel.places)),
+        weights(backend().dense(kernel.weights)),
+        taps(places.shape[1]),
+        count(places.shape[2]),
+        extent(kernel.source.shape[kernel.axis]) {}
+
+  // Calls visit(place, result, weight) for each tap of one table that is in range.
+  template <class Visit>
+  void each(int64_t table, const Visit& visit) const {
+    const int64_t n = count, *place = places.data<int64_t>() + table * taps * n;
+    const T* weight = weights.data<T>() + table * taps * n;
+    const uint64_t bound = extent;
+    for (int64_t t = 0; t < taps; ++t, place += n, weight += n) {
+      for (int64_t j = 0; j < n; ++j) {
+        if (uint64_t(place[j]) < bound) visit(place[j], j, weight[j]);
+      }
+    }
+  }
+};
+
+// The transposes of all the tables, one after another, as compressed sparse rows.
+template <class T>
+struct Transposes {
   std::vector<int64_t> starts;
   Scratch<int64_t> lines;
   Scratch<T> weights;
 
-  SparseRows(const View& places, const View& factors, int64_t extent, bool transposed)
-      : lines(places.size()), weights(places.size()) {
-    const int64_t tables = places.shape[0], taps = places.shape[1], count = places.shape[2];
-    const int64_t rows = transposed ? extent : count, *all = places.data<int64_t>();
-    const T* given = factors.data<T>();
-    const auto each = [&](const auto& visit) {
-      for (int64_t table = 0; table < tables; ++table) {
-        for (int64_t j = 0; j < count; ++j) {
-          for (int64_t i = table * taps * count + j, t = 0; t < taps; ++t, i += count) {
-            if (all[i] >= 0 && all[i] < extent) {
-              visit(table * rows + (transposed ? all[i] : j), transposed ? j : all[i], given[i]);
-            } else if (!transposed && !std::isfinite(given[i])) {
-              visit(table * rows + j, 0, given[i] * 0);
-            }
-          }
-        }
-      }
-    };
-    starts.resize(tables * rows + 2);
-    int64_t *next = starts.data() + 1, *line_of = lines.data();
+  explicit Transposes(const Tables<T>& tables)
+      : starts(tables.places.shape[0] * tables.extent + 2),
+        lines(tables.places.size()),
+        weights(tables.places.size()) {
+    int64_t* line_of = lines.data();
     T* weight_of = weights.data();
-    each([=](int64_t row, int64_t, T) { ++next[row + 1]; });
+    for (int64_t table = 0; table < tables.places.shape[0]; ++table) {
+      int64_t* counts = starts.data() + 2 + table * tables.extent;
+      tables.each(table, [=](int64_t place, int64_t, T) { ++counts[place]; });
+    }
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    each([=](int64_t row, int64_t line, T weight) {
-      const int64_t k = next[row]++;
-      line_of[k] = line, weight_of[k] = weight;
-    });
+    for (int64_t table = 0; table < tables.places.shape[0]; ++table) {
+      int64_t* next = starts.data() + 1 + table * tables.extent;
+      tables.each(table, [=](int64_t place, int64_t j, T weight) {
+        const int64_t k = next[place]++;
+        line_of[k] = j, weight_of[k] = weight;
+      });
+    }
   }
 };
 
 template <class T>
+void scatter_elements(const Tables<T>& tables, int64_t stacked, const View& in, const View& out) {
+  parallel_for(in.size() / tables.count, grain_for(tables.count), [&](int64_t item, int64_t end) {
+    for (; item < end; ++item) {
+      const T* terms = in.data<T>() + item * tables.count;
+      T* sums = out.data<T>() + item * tables.extent;
+      std::fill_n(sums, tables.extent, T{0});
+      tables.each(item / stacked,
+                  [=](int64_t place, int64_t j, T weight) { sums[place] += terms[j] * weight; });
+    }
+  });
+}
+
+template <class T>
+void sum_lines(const Tables<T>& tables, const Lines& lines, bool transposed, const View& in,
+               const View& out) {
+  std::optional<Transposes<T>> rows;
+  if (transposed) rows.emplace(tables);
+  const int64_t count = transposed ? tables.extent : tables.count, length = lines.length;
+  const int64_t extent = transposed ? tables.count : tables.extent;
+  parallel_for(out.size() / length, grain_for(length + 16), [&](int64_t begin, int64_t end) {
+    for (int64_t n; begin < end; begin += n) {
+      const int64_t item = begin / count, row = begin % count, table = item / lines.stacked;
+      const int64_t first = table * tables.taps * count + row;
+      n = std::min(end - begin, count - row);
+      T *sums = out.data<T>() + begin * length, *terms = in.data<T>() + item * extent * length;
+      FRAZIL_SIMD_SELECT(combine_lines)(
+          out.dtype,
+          rows ? LineSums{sums, terms, n, length, extent, rows->lines.data(), rows->weights.data(),
+                          rows->starts.data() + table * count + row}
+               : LineSums{sums, terms, n, length, extent,
+                          tables.places.template data<int64_t>() + first,
+                          tables.weights.template data<T>() + first, nullptr, tables.taps, count});
+    }
+  });
+}
+
+template <class T>
 void sum_taps(const Resample& kernel, const View& given, View& output) {
-  const SparseRows<T> table(backend().dense(kernel.places), backend().dense(kernel.weights),
-                            kernel.source.shape[kernel.axis],
-                            kernel.pass == Resample::SourceGradient);
+  const Tables<T> tables(kernel);
   const Lines lines(kernel, given, false);
   const View in = backend().dense(given, lines.order);
   backend().allocate(output, memory_order(given));
   const View out = is_dense(output, lines.order)
                        ? output
                        : backend().empty(output.shape, output.dtype, lines.order);
-  const int64_t count = out.shape[kernel.axis], length = lines.length;
-  const int64_t item_size = in.shape[kernel.axis] * length;
-  parallel_for(out.size() / length, grain_for(length + 16), [&](int64_t begin, int64_t end) {
-    for (int64_t n; begin < end; begin += n) {
-      const int64_t item = begin / count, row = begin % count;
-      n = std::min(end - begin, count - row);
-      FRAZIL_SIMD_SELECT(combine_lines)(
-          out.dtype, {out.data<T>() + begin * length, in.data<T>() + item * item_size, n, length,
-                      table.starts.data() + item / lines.stacked * count + row, table.lines.data(),
-                      table.weights.data()});
-    }
-  });
+  const bool transposed = kernel.pass == Resample::SourceGradient;
+  if (transposed && lines.length == 1) {
+    scatter_elements(tables, lines.stacked, in, out);
+  } else {
+    sum_lines(tables, lines, transposed, in, out);
+  }
   deliver(out, output);
 }
 

@@ -7,14 +7,17 @@
 
 namespace frazil::tensor::cpu {
 
-// Line i of `out` is the sum of weights[k] times line lines[k] of `in`, for k from starts[i] to
-// starts[i + 1].
+// Line i of `out` is the sum of weights[k] times line lines[k] of `in`. Either k runs from
+// starts[i] to starts[i + 1], or without `starts` it is i + t * pitch for each t below `taps`.
+// Lines outside the `extent` of `in` are zeros.
 struct LineSums {
   void* out;
   const void* in;
-  int64_t count, length;
-  const int64_t *starts, *lines;
+  int64_t count, length, extent;
+  const int64_t* lines;
   const void* weights;
+  const int64_t* starts;
+  int64_t taps = 0, pitch = 1;
 };
 
 // out[i] is the dot product of line i of `a` with line places[i] of `b`, which has `extent` lines.

@@ -54,14 +54,14 @@ OPERATIONS = {
     "reflect": lambda F, x: F.pad(x, (2, 1, 0, 3), "reflect"),
     "replicate": lambda F, x: F.pad(x, (1, 1, 2, 2), "replicate"),
     "average": lambda F, x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
-    "average inside": lambda F, x: F.avg_pool2d(x, (2, 5), (3, 1), (1, 2), True, False),
+    "average inside": lambda F, x: F.avg_pool2d(x, (2, 5), (3, 2), (1, 2), True, False),
     "maximum": lambda F, x: F.max_pool2d(x, 3, 2, 1),
     "grid": lambda F, x: F.grid_sample(x, x[:, 0, :, :, None] * x[0, 0, 0, :2], align_corners=True),
 }
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-@pytest.mark.parametrize("channels", [3, 37])
+@pytest.mark.parametrize("channels", [3, 43])
 def test_images_against_pytorch(name, channels, in_any_order, rng):
     torch = pytest.importorskip("torch")
     a = rng.standard_normal((2, channels, 14, 40), np.float32)

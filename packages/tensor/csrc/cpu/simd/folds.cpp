@@ -77,17 +77,15 @@ void extremes_of_lines(const FoldBlock& block) {
   const float* x = static_cast<const float*>(block.values);
   float* results = static_cast<float*>(block.results);
   for (int64_t line = 0; line < block.lines; ++line, x += n) {
-    // The largest bits of any magnitude tell whether there was a NaN.
     const Floats first = load(x);
     Floats best[4] = {first, first, first, first};
-    Ints bits[2] = {};
+    Ints nans[2] = {};
     each_vector(x, n, first, [&](int way, Floats v) {
       best[way] = better(v, best[way]);
-      bits[way % 2] = bits[way % 2] > (Ints)vabs(v) ? bits[way % 2] : (Ints)vabs(v);
+      nans[way % 2] |= v != v;
     });
-    const auto larger = [](auto a, auto b) { return a > b ? a : b; };
     const float value =
-        across_lanes<int32_t>(larger(bits[0], bits[1]), larger) > 0x7f800000
+        sum_of_lanes<int32_t>(nans[0] | nans[1]) != 0
             ? __builtin_nanf("")
             : across_lanes<float>(better(better(best[0], best[1]), better(best[2], best[3])),
                                   better);

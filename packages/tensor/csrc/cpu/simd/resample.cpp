@@ -10,11 +10,13 @@ namespace {
 template <class T, int lanes, int count>
 void sum_vectors(const LineSums& work) {
   typedef T Vector __attribute__((vector_size(lanes * sizeof(T)), aligned(sizeof(T))));
-  const int64_t length = work.length, *lines = work.lines;
+  const int64_t length = work.length, *lines = work.lines, *starts = work.starts;
+  const int64_t taps = work.taps, pitch = work.pitch;
+  const uint64_t extent = work.extent;
   const T *in = static_cast<const T*>(work.in), *weights = static_cast<const T*>(work.weights);
   T* out = static_cast<T*>(work.out);
   for (int64_t i = 0; i < work.count; ++i, out += length) {
-    const int64_t begin = work.starts[i], end = work.starts[i + 1];
+    const int64_t begin = starts ? starts[i] : i, end = starts ? starts[i + 1] : i + taps * pitch;
     for (int64_t first = 0; first < length; first += count * lanes) {
       int64_t at[count];
       Vector sums[count];
@@ -23,7 +25,12 @@ void sum_vectors(const LineSums& work) {
         at[j] = first + (j + 1) * lanes > length ? length - lanes : first + j * lanes;
         sums[j] = begin < end ? -Vector{} : Vector{};  // A lone term keeps its sign of zero.
       }
-      for (int64_t k = begin; k < end; ++k) {
+      for (int64_t k = begin; k < end; k += pitch) {
+        if (__builtin_expect(uint64_t(lines[k]) >= extent, 0)) {
+#pragma GCC unroll 4
+          for (int j = 0; j < count; ++j) sums[j] += 0 * weights[k];
+          continue;
+        }
         const T* line = in + lines[k] * length;
 #pragma GCC unroll 4
         for (int j = 0; j < count; ++j)
@@ -35,8 +42,40 @@ void sum_vectors(const LineSums& work) {
   }
 }
 
+// Lines of one element go a tap at a time, which leaves one long loop.
+template <class T>
+void sum_elements(const LineSums& work) {
+  T* __restrict out = static_cast<T*>(work.out);
+  const T* __restrict in = static_cast<const T*>(work.in);
+  const int64_t count = work.count;
+  const uint64_t extent = work.extent;
+  for (int64_t tap = 0; tap < work.taps; ++tap) {
+    const int64_t* __restrict lines = work.lines + tap * work.pitch;
+    const T* __restrict weights = static_cast<const T*>(work.weights) + tap * work.pitch;
+    const auto add = [&](const auto& read) {
+      if (tap == 0) {
+        for (int64_t i = 0; i < count; ++i) out[i] = read(lines[i]) * weights[i];
+      } else {
+        for (int64_t i = 0; i < count; ++i) out[i] += read(lines[i]) * weights[i];
+      }
+    };
+    int64_t signs = 0;
+    for (int64_t i = 0; i < count; ++i) signs |= lines[i] | (work.extent - 1 - lines[i]);
+    if (signs >= 0) {
+      add([=](int64_t line) { return in[line]; });
+    } else {
+      add([=](int64_t line) {
+        const bool inside = uint64_t(line) < extent;
+        const T value = in[line & -int64_t{inside}];
+        return inside ? value : 0;
+      });
+    }
+  }
+}
+
 template <class T, int lanes = kVectorBytes / sizeof(T)>
 void sum_with_widest(const LineSums& work) {
+  if (work.length == 1 && !work.starts) return sum_elements<T>(work);
   if constexpr (lanes > 1) {
     if (work.length < lanes) return sum_with_widest<T, lanes / 2>(work);
   }

@@ -18,7 +18,7 @@ from ..._typing import Ints
 from ._convolution import batched, unbatched
 from ._resampling import Reader, axis_order, has_kernel, resample
 
-_FEWEST_PLANES = 32  # They repay a table of pixels.
+_FEWEST_PLANES = 32  # They repay a table of pixels. Windows that overlap need more.
 
 _OutputSize = int | Sequence[int | None]
 
@@ -138,7 +138,7 @@ def _avg_pool(
     size, strides, pads = _window(op, rank, kernel_size, stride, padding)
     images = batched(op, x, rank)
     y = _native.avg_pool(images, size, strides, pads, ceil_mode, count_include_pad)
-    planes = images.shape[0] * images.shape[1]
+    planes = images.shape[0] * images.shape[1] * min(1, math.prod(strides) / math.prod(size))
     if planes >= _FEWEST_PLANES and x.device.type == "cpu" and has_kernel(x, math.prod(size)):
         y = _averaged_by_table(images, y.shape[2:], size, strides, pads, count_include_pad)
     window = {"size": size, "stride": strides, "padding": pads, "ceil_mode": ceil_mode}
