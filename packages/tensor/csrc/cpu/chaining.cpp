@@ -37,7 +37,8 @@ void BoundProgram::order_steps() {
   enum Kind { kByRow, kLoop, kLink, kKinds };
   const auto kind_of = [&](const Step& step) {
     if (is_link(step)) return kLink;
-    return step.fold || (!step.repeats() && !slots_[step.out].by_row) ? kLoop : kByRow;
+    const Slot& out = slots_[step.out];
+    return step.fold || !(step.repeats() || out.by_row || out.constant) ? kLoop : kByRow;
   };
   std::vector<int> ready(slots_.size());
   int last = kLink;
@@ -64,7 +65,7 @@ bool BoundProgram::is_link(const Step& step) const {
     return false;
   const DType dtype = slots_[step.args[2]].dtype;
   if (step.fold) return dtype == DType::Float32;
-  if (slots_[step.out].by_row) return false;
+  if (slots_[step.out].by_row || slots_[step.out].constant) return false;
   if (dtype == DType::Bool) return step.op == Op::And || step.op == Op::Or;
   return step.op == Op::Where ? size_of(dtype) == 4 : dtype == DType::Float32 && codes_of(*step.op);
 }

@@ -64,6 +64,7 @@ BoundProgram::BoundProgram(const Program& program, const std::vector<View>& inpu
       AccessPattern pattern = pattern_of(first);
       const bool direct = data && pattern.dense() && !overwritten;
       slot_of.push_back(new_slot(instruction.dtype, same_along_rows(first)));
+      slots_.back().constant = row_rank_ == 0 && pattern.uniform();
       loads_.push_back({slot_of.back(), first, data, input.offset, std::move(pattern), direct});
     }
   }
@@ -141,6 +142,8 @@ int BoundProgram::step(Loop loop, DType dtype, int a, int b, int c) {
   const bool by_row = slots_[a].by_row && slots_[b].by_row && slots_[c].by_row;
   if (!by_row) a = by_element(a), b = by_element(b), c = by_element(c);
   steps_.push_back({loop, new_slot(dtype, by_row), {a, b, c}});
+  slots_.back().constant =
+      row_rank_ == 0 && slots_[a].constant && slots_[b].constant && slots_[c].constant;
   return steps_.back().out;
 }
 
@@ -239,15 +242,18 @@ int BoundProgram::constant(Scalar value, DType dtype) {
 
 void BoundProgram::count_copies() {
   const int64_t all = tiling_.block_size();
-  for (const Step& step : steps_) {
-    const bool by_row = slots_[step.out].by_row && !step.fold;
-    for (int i = 0; i < (step.uniform ? 1 : 3); ++i) {
-      int64_t& copies = slots_[step.args[i]].copies;
-      copies = std::max(copies, by_row ? all / row_length_ : all);
-    }
-  }
   for (int result : results_) slots_[result].copies = all;
   for (const Transfer& store : stores_) slots_[store.slot].copies = all;
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    const Slot& out = slots_[step->out];
+    const int64_t count = out.constant                ? out.copies
+                          : out.by_row && !step->fold ? all / row_length_
+                                                      : all;
+    for (int i = 0; i < (step->uniform ? 1 : 3); ++i) {
+      int64_t& copies = slots_[step->args[i]].copies;
+      copies = std::max(copies, count);
+    }
+  }
 }
 
 // Loads and constants keep their scratch memory, which often holds the same values for the next
@@ -324,7 +330,10 @@ Evaluator::Evaluator(const BoundProgram& bound)
 Tiling::Block Evaluator::run(int64_t index) {
   const Tiling::Block block = bound_.tiling_.locate(index, bound_.strides_, offsets_.data());
   const int64_t n = block.size, rows = bound_.row_rank_ ? n / bound_.row_length_ : 0;
-  const auto count = [&](int slot) { return bound_.slots_[slot].by_row ? rows : n; };
+  const auto count = [&](int i) {
+    const BoundProgram::Slot& slot = bound_.slots_[i];
+    return slot.by_row ? rows : slot.constant ? std::min(slot.copies, n) : n;
+  };
   void** pointers = pointers_.data();
   const auto bytes = [&](const BoundProgram::Transfer& t) {
     return size_of(bound_.slots_[t.slot].dtype);

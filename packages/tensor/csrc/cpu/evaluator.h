@@ -36,10 +36,10 @@ class BoundProgram {
   struct Slot {
     DType dtype;
     int64_t scratch_offset = -1;
-    int widened = -1;     // The slot with the same values in float32.
-    bool by_row = false;  // It has a value for each row, rather than for each element.
-    int repeated = -1;    // The slot that has those values for each element.
-    bool constant = false;
+    int widened = -1;       // The slot with the same values in float32.
+    bool by_row = false;    // It has a value for each row, rather than for each element.
+    int repeated = -1;      // The slot that has those values for each element.
+    bool constant = false;  // It is the same all through a block.
     bool used = false;
     int64_t copies = 1;  // How many of a constant some loop reads.
   };

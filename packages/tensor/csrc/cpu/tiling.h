@@ -39,6 +39,7 @@ class AccessPattern {
  public:
   AccessPattern(const Shape& box, const Strides& strides);
 
+  bool uniform() const { return starts_.empty() && step_ == 0 && run_ > 1; }
   bool dense() const { return starts_.empty() && (step_ == 1 || run_ == 1); }
 
   // `operand` points at the block's first element. Elements have `bytes` bytes.

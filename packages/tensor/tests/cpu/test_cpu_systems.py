@@ -6,7 +6,7 @@ import pytest
 import frazil.tensor as ft
 
 
-@pytest.mark.parametrize("order", [1, 2, 6, 12, 13])
+@pytest.mark.parametrize("order", [1, 2, 6, 8, 12, 13])
 @pytest.mark.parametrize("columns", [1, 4, 5])
 def test_solutions_and_gradients(order, columns, rng):
     a, (b, g) = rng.standard_normal((9, order, order)), rng.standard_normal((2, 9, order, columns))
