@@ -75,7 +75,7 @@ def milliseconds(programs: dict[str, Any], args: tuple[jax.Array, ...]) -> dict[
     if rough["frazil"] < 0.5:  # Mostly the wait.
         rough = {name: run(p, 20) for name, p in programs.items()}
     # Short calls are bound by the host, whose speed wanders, so they get many short turns.
-    count, span = (25, 8) if rough["frazil"] < 0.1 else (5, 25)
+    count, span = (25, 6) if rough["frazil"] < 0.1 else (5, 25)
     calls = {name: max(5, int(span / ms)) for name, ms in rough.items()}
     turns = [{name: run(p, calls[name]) for name, p in programs.items()} for _ in range(count)]
     return {name: statistics.median(turn[name] for turn in turns) for name in programs}

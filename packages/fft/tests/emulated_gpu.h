@@ -15,13 +15,13 @@
 
 static struct {
   unsigned x;
-} threadIdx, blockIdx;
+} threadIdx, blockIdx, blockDim;
 static ucontext_t scheduler, contexts[1024];
 static bool has_returned[1024], failed, backwards;
 static char* shared_memory;
 static void (*body)();
 
-static unsigned thread_index() { return threadIdx.x; }
+static unsigned fresh_thread_index() { return threadIdx.x; }
 static void __syncthreads() { swapcontext(&contexts[threadIdx.x], &scheduler); }
 
 template <int, bool, class C>
@@ -66,7 +66,7 @@ static bool launch(void (*kernel)(), unsigned blocks, unsigned threads, unsigned
   constexpr size_t kStack = 64 << 10, kGuard = 4096;
   static char* stacks = static_cast<char*>(malloc(1024 * kStack));
   shared_memory = static_cast<char*>(malloc(shared_bytes + kGuard));
-  body = kernel, failed = false;
+  body = kernel, failed = false, blockDim.x = threads;
   for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
     backwards = blockIdx.x % 2 == 0;
     memset(shared_memory, 0xff, shared_bytes + kGuard);

@@ -176,6 +176,14 @@ def test_whole_grids(on, noise, close, gpu_name, shape, batch, dtype, trails):
         assert any(launch.lag for launch in plan.launches) == trails
 
 
+def test_blocks_that_take_many_tiles(on, noise, close):
+    plans, x = on("tiny"), noise((2, 5, 10, 350), np.float32)
+    result = cuda_grid(x.shape[1:]).solve_poisson(x)
+    close(result, solution(x.astype(float), ("periodic",) * 3, 0), slack=3)
+    for plan in plans or []:
+        assert [launch.persistent for launch in plan.launches] == [True, False, True]
+
+
 @pytest.mark.parametrize(
     ("gpu_name", "shape"), [("tiny", (4, 48, 60)), ("tiny", (225, 64)), ("h100", (9, 10))], ids=str
 )
@@ -218,6 +226,7 @@ def solution(x, boundary, alpha):
     [
         ("h100", (45, 12, 10), ("periodic",) * 3, "float32"),
         ("tiny", (245, 32), ("periodic",) * 2, "float64"),
+        ("tiny", (12, 270, 384), ("periodic",) * 3, "float32"),
         ("h100", (40, 6, 8), ("neumann",) * 3, "float32"),
         ("tiny", (6, 48, 100), ("dirichlet", "periodic", "neumann"), "float32"),
         ("t4", (9, 35, 21), ("periodic", "dirichlet", "dirichlet"), "float64"),

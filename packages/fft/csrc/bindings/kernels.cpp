@@ -15,6 +15,7 @@ void frazil::fft::bind_kernels(nb::module_& m) {
   using namespace codegen;
   nb::class_<Launch>(m, "Launch")
       .def_ro("lag", &Launch::lag)
+      .def_ro("persistent", &Launch::persistent)
       .def_prop_ro("counters", &Launch::counters)
       .def_ro("blocks", &Launch::blocks)
       .def_ro("threads", &Launch::threads)

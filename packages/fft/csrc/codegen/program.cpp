@@ -15,7 +15,8 @@ constexpr int64_t kMaxLength = 1 << 20, kMaxLines = int64_t{1} << 30;
 constexpr int64_t kPoints = 16, kManyPoints = 32;
 constexpr int64_t kRowThreads = 128, kColumnThreads = 256;  // In a block, unless a line needs more.
 constexpr int64_t kLineBytes = 128;                         // Of the caches.
-constexpr int64_t kMaxPlaneBytes = 66 << 10;  // The half spectrum of 128 x 128 cells fits.
+// Of planes that share a processor. The half spectrum of 128 x 128 cells fits.
+constexpr int64_t kMaxPlaneBytes = 66 << 10;
 
 int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
 
@@ -39,6 +40,12 @@ class Planner {
       // With two transforms to compute, one block's arithmetic must hide another's accesses.
       const bool is_heavy = sweep.factor != kNoFactor && sweep.lines * cell_ == kLineBytes;
       if (is_heavy && finish({{sweep}}).resident < 2) sweep.lines /= 2;
+      // Where rows do not start on a line of the caches, a wider tile shares fewer with others.
+      if (!small && sweep.factor == kNoFactor && sweep.width * cell_ % kLineBytes != 0) {
+        Sweep wide = sweep;
+        wide.lines = lanes_for(sweep, 2 * kLineBytes);
+        if (finish({{wide}}).resident > 1) sweep = wide;
+      }
     }
     // A small grid needs every processor more than it needs wide tiles.
     while (lines / sweep.lines < 2 * gpu_.processors && sweep.lines * sweep.threads >= 128 &&
@@ -55,7 +62,8 @@ class Planner {
     for (Sweep& sweep : launch.sweeps) {
       sweep.lines = sweep.width;
       const int64_t bytes = tile_bytes(sweep);
-      if (bytes > std::min(max_tile_, kMaxPlaneBytes)) return std::nullopt;
+      if (bytes > max_tile_) return std::nullopt;
+      if (bytes > kMaxPlaneBytes && first.planes > gpu_.processors) return std::nullopt;
       if (bytes > (16 << 10) && first.planes < gpu_.processors / 4) return std::nullopt;
       if (!cut(sweep, bytes > (20 << 10) ? kPoints : kPoints / 2)) return std::nullopt;
       if (sweep.lines * sweep.threads > kMaxThreads) return std::nullopt;
@@ -85,8 +93,13 @@ class Planner {
       rows.lines = rows_for(rows, round_up(columns.lines * columns.threads, 32));
       if (columns.lines > columns.width || rows.lines > rows.width) continue;
       Launch sized = finish(launch);
-      sized.blocks = sized.resident * gpu_.processors;
-      if (sized.resident > 1) return sized;
+      if (sized.resident == 1) continue;
+      // One of only two large blocks is missed for as long as it takes to start another.
+      sized.persistent = many && sized.resident == 2;
+      sized.lag += sized.persistent;
+      const int64_t tiles = rows.tiles_in_plane() + columns.tiles_in_plane();
+      sized.blocks = sized.persistent ? 2 * gpu_.processors : (sized.planes + sized.lag) * tiles;
+      return sized;
     }
     return std::nullopt;
   }

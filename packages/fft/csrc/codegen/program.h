@@ -38,6 +38,7 @@ struct Launch {
   int64_t lag = 0;  // Of the second sweep, in planes. With 0, one block takes a whole plane.
   int64_t blocks = 0, threads = 0, shared_bytes = 0;
   int64_t resident = 1;  // The blocks that a processor should hold, which limits their registers.
+  bool persistent = false;  // With a lag: whether a block takes many tiles, or else one.
 
   // The zeros that it needs at `Arguments::finished`.
   int64_t counters() const { return lag > 0 ? planes + 1 : 0; }

@@ -11,7 +11,9 @@ constexpr int64_t kLongAxis = 2048;   // Longer columns are split into two sweep
 constexpr int64_t kFarPoints = 256;   // of which the one next to the modes has about this length.
 constexpr int64_t kRowAlignment = 8;  // In cells, of a half spectrum in the scratch buffer.
 // A spectrum of so many times the size of L2 is stored in bands of at most so many rows.
-constexpr int64_t kBandedCaches = 48, kBandRows = 256;
+constexpr int64_t kBandedCaches = 48, kBandRows = 128;
+constexpr int64_t kStripBytes = 64;  // The width of a tile of long columns.
+static_assert(kRowAlignment * 2 * sizeof(float) % kStripBytes == 0);
 
 // An array of (outer, blocks, pitch), seen by sweeps along its middle axis.
 Side columns_of(Buffer buffer, Blocks blocks, int64_t length, int64_t outer, int64_t pitch) {
@@ -41,6 +43,13 @@ Side through(Side planes, int64_t count) {
   Side side = columns_of(static_cast<Buffer>(planes.buffer), count, planes.outer);
   if (planes.along.block > 0)
     side.across.block = planes.outer, side.across.jump = planes.along.jump;
+  return side;
+}
+
+// The same array with each band of rows stored in strips of `width` columns, one after another.
+Side in_strips(Side side, int64_t width) {
+  side.across.block = width, side.across.jump = side.outer / side.along.stride * width;
+  side.along.stride = width;
   return side;
 }
 
@@ -225,9 +234,9 @@ class Router {
   }
 
   // Rows of a private half spectrum start on whole bursts of memory, unless they are short.
+  bool aligns_rows() const { return t_.reads_real() && modes_ >= 128; }
   int64_t aligned_pitch() const {
-    const bool aligns = t_.reads_real() && modes_ >= 128;
-    return aligns ? block_length(modes_, kRowAlignment) * kRowAlignment : modes_;
+    return aligns_rows() ? block_length(modes_, kRowAlignment) * kRowAlignment : modes_;
   }
 
   // For a split axis the rows are written group by group, so that the modes end in their order.
@@ -260,7 +269,12 @@ class Router {
 
   void filter() {
     const int64_t pitch = aligned_pitch();
-    const Side spectrum = t_.reads_real() ? scratch(pitch) : planes_of(kOutput, pitch);
+    Side spectrum = t_.reads_real() ? scratch(pitch) : planes_of(kOutput, pitch);
+    // In strips, a tile of a plane's columns is contiguous. Factors that differ along the first
+    // axis would then be read in pieces too short for the memory's bursts.
+    const int64_t strip = kStripBytes / (2 * t_.real_bytes());
+    const bool has_strips = rank_ == 3 && aligns_rows() && t_.factor_shape[1] == 1;
+    if (has_strips) spectrum = in_strips(spectrum, strip);
     const Side cells = interleaved(spectrum, groups_), modes = consecutive(spectrum, groups_);
     add_planes(cells, pitch);
     if (rank_ == 2 && groups_ == 1) {
@@ -271,9 +285,10 @@ class Router {
                rows_of(planes_of(kOutput, row), row));
       return;
     }
-    multiply(
-        rank_ == 3 ? add_first_of_three(pitch, spectrum, spectrum) : add_far(pitch, modes, modes),
-        pitch);
+    Sweep& middle =
+        rank_ == 3 ? add_first_of_three(pitch, spectrum, spectrum) : add_far(pitch, modes, modes);
+    multiply(middle, pitch);
+    if (has_strips) middle.band = spectrum.outer / pitch, middle.strip = strip;
     add_planes_back(cells, -t_.sign);
   }
 

@@ -75,7 +75,7 @@ std::string kernel_source(const Launch& launch, Precision precision) {
   } else if (launch.lag == 0) {
     text << "whole_planes<First, Second>";
   } else {
-    text << "trailing_planes<First, Second>";
+    text << "trailing_planes<First, Second, " << std::boolalpha << launch.persistent << ">";
   }
   text << "(args);\n}\n";
   return text.str();

@@ -107,6 +107,8 @@ struct Sweep {
   // With a factor, the sweep goes to the modes, multiplies them, and comes back. The factors have
   // the axes (o, mode, x / pitch, x % pitch), and columns from `last` on repeat the one before.
   int64_t factor = kNoFactor, factor_strides[4] = {}, pitch = 1, last = 1;
+  // Unless 0, x counts through bands of so many rows, and through each in strips of this width.
+  int64_t band = 0, strip = 0;
   int64_t even = 0;  // Whether the factors stop at the middle mode, and mode -k has that of mode k.
 
   int64_t rows = 0;  // Whether neighbouring threads share a line, or else take neighbouring lines.

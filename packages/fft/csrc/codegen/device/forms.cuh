@@ -19,8 +19,9 @@ class Forms {
 
  public:
   // The tile of lines from `first` and before `end`, in sweep `which` of the launch.
-  __forceinline__ Forms(const Arguments& args, int which, unsigned first, unsigned end)
-      : tile_(first, end),
+  __forceinline__ Forms(const Arguments& args, int which, unsigned thread, unsigned first,
+                        unsigned end)
+      : tile_(thread, first, end),
         at_(tile_.line),
         in_(args.in[which], args.spill, at_),
         out_(args.out[which], args.spill, at_),

@@ -17,7 +17,7 @@ extern __shared__ __align__(16) char shared_memory[];
 
 // threadIdx.x, read anew. A loop over tiles would otherwise keep in registers all that follows
 // from it.
-__forceinline__ unsigned thread_index() {
+__forceinline__ unsigned fresh_thread_index() {
   unsigned index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   return index;

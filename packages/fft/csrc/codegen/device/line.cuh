@@ -114,7 +114,12 @@ __forceinline__ T inverse_square(T mode, T across) {
 template <class Spec, typename Value>
 __forceinline__ const Value* first_factor(const void* factors, unsigned o, unsigned x) {
   constexpr Sweep s = Spec::sweep();
-  const unsigned row = x / unsigned(s.pitch), column = x % unsigned(s.pitch);
+  unsigned row = x / unsigned(s.pitch), column = x % unsigned(s.pitch);
+  if constexpr (s.band > 0) {
+    constexpr unsigned kBand = s.band, kStrip = s.strip, kCells = s.band * s.pitch;
+    row = x / kCells * kBand + x / kStrip % kBand;
+    column = x % kCells / (kBand * kStrip) * kStrip + x % kStrip;
+  }
   return static_cast<const Value*>(factors) + o * s.factor_strides[0] + row * s.factor_strides[2] +
          (column < s.last ? column : s.last - 1) * s.factor_strides[3];
 }

@@ -20,9 +20,9 @@ class Tile {
   static constexpr unsigned kLastRadix = kRounds.radix[kLast];
 
   // The tile has the lines from `first` that come before `end`.
-  __forceinline__ Tile(unsigned first, unsigned end) {
+  __forceinline__ Tile(unsigned thread, unsigned first, unsigned end) {
     constexpr Sweep s = kSweep;
-    const unsigned thread = thread_index(), local = s.line_of(thread);
+    const unsigned local = s.line_of(thread);
     rank = s.rank_of(thread);
     line = first + local;
     active = thread < s.lines * s.threads && line < end;
