@@ -106,8 +106,10 @@ def test_resnet_gives_the_same_logits(source, door, device):
 
 
 @small_and("distilbert/distilbert-base-uncased")
-def test_distilbert_fine_tunes_in_a_trainer(source, device, tmp_path, left_to_pytorch):
+def test_distilbert_fine_tunes_in_a_trainer(source, device, tmp_path, left_to_pytorch, monkeypatch):
     pytest.importorskip("accelerate")
+    # On a GPU, a Trainer that compiles switches TF32 on for the whole process.
+    monkeypatch.setattr(torch.backends, "fp32_precision", torch.backends.fp32_precision)
     sample = runpy.run_path(str(SAMPLES / "fine_tune.py"))
     cls, rates = transformers.DistilBertForSequenceClassification, ("dropout", "attention_dropout")
     exact = dict.fromkeys((*rates, "seq_classif_dropout"), 0.0)
