@@ -147,6 +147,6 @@ def test_a_loop_noises_small_leaves_in_place_and_spares_those_still_needed(key, 
 
 
 @pytest.mark.parametrize("leaves", [1, 3])
-def test_a_constant_sigma_costs_no_kernel(key, leaves):
+def test_a_constant_sigma_costs_no_kernel(cpu, key, leaves):
     noised = jax.jit(lambda k, tree: chacha.add_gaussian_noise(k, tree, 1.0))
     assert " fusion(" not in noised.lower(key, [jnp.ones(9)] * leaves).compile().as_text()
