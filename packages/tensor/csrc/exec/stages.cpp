@@ -1,5 +1,6 @@
 // Runs a fused kernel that a back end has declined as separate reductions and maps.
 #include <algorithm>
+#include <utility>
 
 #include "exec/stepper.h"
 
@@ -15,7 +16,9 @@ class Stages {
     const Program& program = kernel_.program;
     for (size_t i = 0; i < program.code.size(); ++i) {
       const Instruction& instruction = program.code[i];
-      if (instruction.code != Instruction::Reduce) continue;
+      if (instruction.code != Instruction::Reduce || reduced_[i].buffer) continue;
+      reduce_together();
+      if (reduced_[i].buffer) continue;
       reduced_[i] = instruction.reduction == Reduction::Spread
                         ? spread(instruction.args[0])
                         : reduce(part({instruction.args[0]}), instruction.reduction, kernel_.axes);
@@ -82,6 +85,40 @@ class Stages {
     for (int axis : axes) result.strides.insert(result.strides.begin() + axis, 0);
     result.shape = kernel_.shape;
     return result;
+  }
+
+  // Offers the back end, as one kernel, all the plain reductions that wait for no other.
+  void reduce_together() {
+    const std::vector<Instruction>& code = kernel_.program.code;
+    std::vector<bool> waits(code.size());
+    Ids ready, terms;
+    for (size_t i = 0; i < code.size(); ++i) {
+      for (int k = 0; k < code[i].arity(); ++k) waits[i] = waits[i] || waits[code[i].args[k]];
+      if (code[i].code != Instruction::Reduce) continue;
+      if (!reduced_[i].buffer && !waits[i] && code[i].reduction <= Reduction::Min) {
+        ready.push_back(i);
+        terms.push_back(code[i].args[0]);
+      }
+      waits[i] = !reduced_[i].buffer;
+    }
+    if (ready.size() < 2) return;
+    Part all = part(terms);
+    Fused together{all.program,  kernel_.shape,
+                   kernel_.axes, all.inputs,
+                   {},           std::vector(ready.size(), Fused::Row)};
+    Shape row = kernel_.shape;
+    for (int axis : kernel_.axes) row[axis] = 1;
+    for (size_t n = 0; n < ready.size(); ++n) {
+      Instruction& reduction = all.program.code.emplace_back(code[ready[n]]);
+      reduction.args[0] = std::exchange(all.program.results[n], all.program.code.size() - 1);
+      together.outputs.push_back(backend_.empty(row, reduction.dtype));
+    }
+    if (!backend_.try_run(std::as_const(together))) return;
+    for (size_t n = 0; n < ready.size(); ++n) {
+      View& result = reduced_[ready[n]] = together.outputs[n];
+      for (int axis : kernel_.axes) result.strides[axis] = 0;
+      result.shape = kernel_.shape;
+    }
   }
 
   View spread(int value) const {

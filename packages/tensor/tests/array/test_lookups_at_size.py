@@ -112,3 +112,16 @@ def test_bools_sort_stably(device, rng, share):
     first = ft.top_k(on_device, 900, axis=1).indices
     np.testing.assert_array_equal(first, (~x).argsort(1, kind="stable")[:, :900])
     np.testing.assert_array_equal(ft.stack(ft.nonzero(on_device)), x.nonzero())
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "uint64"])
+def test_unique_of_many_integers_anywhere_in_their_range(device, rng, dtype):
+    limits = np.iinfo(dtype)
+    for low in (limits.min, limits.max // 2 - 50, limits.max - 100):
+        x = rng.choice(np.array(range(low, low + 101, 4), dtype), (150, 151))
+        for first in (x[0, 0], limits.min):
+            x[0, 0] = first
+            got, want = ft.unique_counts(ft.asarray(x, device=device)), np.unique_counts(x)
+            np.testing.assert_array_equal(got.values, want.values, strict=True)
+            np.testing.assert_array_equal(got.counts, want.counts)
+            np.testing.assert_array_equal(ft.unique_values(ft.asarray(x, device=device)), want[0])

@@ -230,9 +230,11 @@ def test_copies_into_another_memory_order(cuda, rng, dtype):
     [
         ((37,), 0, 1, 50),
         ((5, 24, 301), 2, 5, 777),
+        ((150, 23, 307), 2, 150, 311),
         ((9, 8, 57, 61), 2, 1, 277),
         ((37, 8, 61, 61), 3, 1, 63),
         ((70, 3), 0, 1, 1),
+        ((3, 2, 500), 2, 3, 1400),
     ],
     ids=str,
 )
@@ -260,3 +262,11 @@ def test_resampling_and_its_gradients(cuda, rng, shape, axis, tables, count, dty
         for got, want in zip((y, of_source), wanted, strict=True):
             assert_array_equal(np.moveaxis(np.asarray(got), axis, -1).reshape(want.shape), want)
         assert_array_equal(of_weights, (reads * (g_lines.mT @ lines)[:, None]).sum(-1))
+
+
+def test_variance_of_columns(cuda, rng):
+    a = rng.standard_normal((1031, 1028), np.float32) + 1000
+    a[:, 1] *= 1e30
+    a[:, 2] = 0.1
+    assert_allclose(ft.std(ft.asarray(a, device=cuda), axis=0), a.std(0, np.float64), rtol=1e-5)
+    assert_allclose(ft.std(ft.asarray(a, device=cuda).T, axis=1), a.std(0, np.float64), rtol=1e-5)

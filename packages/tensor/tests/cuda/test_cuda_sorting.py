@@ -35,15 +35,17 @@ def test_long_lines_sort_stably(cuda, rng, dtype):
     assert_array_equal(ft.argsort(columns, axis=0, descending=True).T, stable_order(a, True))
 
 
-def test_a_very_long_line_of_bfloat16(cuda, rng):
-    x = ft.asarray(rng.standard_normal(20_000_003, np.float32), device=cuda).astype(ft.bfloat16)
-    order, values = np.asarray(ft.argsort(x)), np.asarray(x.astype(ft.float32))
+@pytest.mark.parametrize("dtype", [ft.bfloat16, ft.float32, ft.float64, ft.int64], ids=str)
+def test_a_very_long_line(cuda, rng, dtype):
+    x = ft.asarray(rng.standard_normal(35_000_003) * 2.0**36, device=cuda).astype(dtype)
+    order, values = np.asarray(ft.argsort(x)), np.asarray(x.astype(ft.float64))
     steps = np.diff(values[order])
     assert ((steps > 0) | (steps == 0) & (np.diff(order) > 0)).all()
 
 
 @pytest.mark.parametrize(
-    ("low", "high"), [(7, 7), (-128, 127), (-128, 128), (2**40, 2**40 + 2**17)]
+    ("low", "high"),
+    [(7, 7), (-128, 127), (-128, 128), (2**40, 2**40 + 2**17), (0, 2**32 - 1), (-5, 2**33)],
 )
 def test_integers_sort_whatever_their_range(cuda, rng, low, high):
     a = rng.integers(low, high + 1, (1 << 20) + 5)

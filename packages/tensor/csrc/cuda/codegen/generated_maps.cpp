@@ -40,11 +40,11 @@ Map with_views(Map kernel, Change change) {
 }
 
 // Of a simplified map: the axis along which a large operand is dense when it is not so along the
-// last, or -1.
-int crossing_axis(const Map& kernel) {
+// last, or -1. The last must have `shortest` elements.
+int crossing_axis(const Map& kernel, int64_t shortest = kTileLength) {
   const Shape& shape = kernel.outputs.front().shape;
   const int last = int(shape.size()) - 1;
-  if (last == 0 || shape[last] < kTileLength || element_count(shape) < 1 << 16) return -1;
+  if (last == 0 || shape[last] < shortest || element_count(shape) < 1 << 16) return -1;
   for (const std::vector<View>* views : {&kernel.inputs, &kernel.outputs}) {
     for (const View& view : *views) {
       if (!view.buffer || std::abs(view.strides[last]) <= 2) continue;
@@ -162,7 +162,7 @@ bool GeneratedKernels::try_transpose(const Map& kernel) {
                       kernel.program.results[0] + 1 == int(code.size()) &&
                       code[0].code == Instruction::Load &&
                       (code.size() == 1 || code[1].code == Instruction::Cast);
-  const int axis = copies ? crossing_axis(kernel) : -1;
+  const int axis = copies ? crossing_axis(kernel, kSide / 4) : -1;
   if (axis < 0) return false;
   const View &input = kernel.inputs[code[0].args[0]], &output = kernel.outputs[0];
   const int last = output.rank() - 1;

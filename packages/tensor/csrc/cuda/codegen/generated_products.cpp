@@ -25,8 +25,9 @@ bool GeneratedKernels::try_integer_product(Matmul& kernel) {
   const Loop batch(output.shape, leading, product.operands);
   product.add_operands(batch, 1);
   product.add_loop("Batch", batch);
-  product.set_type("Element", type_name(integer_type(kUnsigned, bytes)));
+  product.set_type("Element", type_name(integer_type(kSigned, bytes)));
   product.set_type("Total", bytes == 8 ? "u64" : "unsigned");
+  product.set("kResident", 2);
   product.set("kDeepA", std::abs(a.strides[column]) < std::abs(a.strides[row]));
   product.set("kDeepB", std::abs(b.strides[row]) < std::abs(b.strides[column]));
   product.add({m, a.strides[row], a.strides[column], n, b.strides[column], b.strides[row]});

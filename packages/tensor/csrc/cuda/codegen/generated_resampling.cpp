@@ -8,7 +8,8 @@
 namespace frazil::tensor::cuda {
 namespace {
 
-constexpr int64_t kLongestSum = 256;  // that one thread adds up
+constexpr int64_t kLongestSum = 256;   // that one thread adds up
+constexpr int64_t kSmallTable = 4096;  // terms, and as many elements of the source
 
 // The terms of each element along an axis, as views of the shape (tables, terms, elements).
 struct Terms {
@@ -26,6 +27,30 @@ View spread(const View& table, const Shape& shape, int axis) {
 
 View flat(const View& dense) {
   return {dense.buffer, dense.offset, {dense.size()}, {1}, dense.dtype};
+}
+
+View with_one_more_axis(View view) {
+  view.shape.push_back(1);
+  view.strides.push_back(0);
+  return view;
+}
+
+View as_terms(const View& list) {
+  return {list.buffer, 0, {1, list.size(), 1}, {0, 1, 0}, list.dtype};
+}
+
+// A table for each sample may read anywhere, as a grid does. A large input is then copied with the
+// lines that share a table side by side, so that each read is of neighbours.
+View side_by_side(Backend& backend, const View& input, const Resample& kernel) {
+  const int64_t tables = kernel.places.shape[0],
+                lines = input.size() / tables / input.shape[kernel.axis];
+  const bool repays = tables > 1 && lines >= 16 && input.size() >= 1 << 20 &&
+                      kernel.result.size() * kernel.places.shape[1] >= 2 * input.size();
+  if (!repays) return input;
+  Axes order(input.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.begin() + kernel.axis, order.begin() + kernel.axis + 1);
+  return backend.dense(input, order);
 }
 
 // Sorts the terms by the place that they read, which lists those of each element of the source.
@@ -65,10 +90,34 @@ Terms transposed(Backend& backend, const Resample& kernel) {
                                            readers.load(0, DType::Int64),
                                            readers.constant({shape[2]}, DType::Int64))};
   backend.run(Map{readers.program, {order}, {order}});
-  const auto as_terms = [](const View& list) {
-    return View{list.buffer, 0, {1, list.size(), 1}, {0, 1, 0}, list.dtype};
-  };
   return {as_terms(order), as_terms(weights), starts.output};
+}
+
+// The same lists by device/resample_terms.cuh, whose launch this returns.
+Launch plan_listing(Backend& backend, const Resample& kernel, Terms& terms) {
+  const Shape& table = kernel.places.shape;
+  const int64_t extent = kernel.source.shape[kernel.axis];
+  terms = {as_terms(backend.empty(table, DType::Int64)),
+           as_terms(backend.empty(table, kernel.weights.dtype)),
+           backend.empty({table[0], 1, extent + 1}, DType::Int64)};
+  const Shape shape{table[0], table[1], table[2], extent + 1};
+  Launch listing(kResampleTerms,
+                 {{with_one_more_axis(kernel.places), Operand::Read},
+                  {with_one_more_axis(kernel.weights), Operand::Read},
+                  {everywhere(terms.places, shape), Operand::Write},
+                  {everywhere(terms.weights, shape), Operand::Write},
+                  {everywhere(terms.starts, shape), Operand::Write},
+                  {counter(shape, {0, 0, 0, 1}), Operand::Read},
+                  {counter(shape, {0, 0, 1, 0}), Operand::Read}},
+                 element_count(shape));
+  const Loop elements(shape, {0, 3}, listing.operands), all(shape, {1, 2}, listing.operands);
+  listing.add_operands(elements, 1, &all);
+  listing.add_loop("Elements", elements);
+  listing.add_loop("Terms", all);
+  listing.set_type("Element", type_name(kernel.weights.dtype));
+  listing.add({extent});
+  listing.blocks = ceil_div(elements.count(), kWarps);
+  return listing;
 }
 
 }  // namespace
@@ -77,13 +126,16 @@ bool GeneratedKernels::try_run(Resample& kernel) {
   if (kernel.pass == Resample::WeightGradient) return try_resample_weights(kernel);
   const bool forward = kernel.pass == Resample::Forward;
   const int axis = kernel.axis;
-  const View& input = forward ? kernel.source : kernel.result;
   View& output = forward ? kernel.result : kernel.source;
   const Shape& shape = output.shape;
   const int64_t taps = kernel.places.shape[1];
   if (taps * kernel.places.shape[2] > kLongestSum * shape[axis]) return false;
-  const Terms terms =
-      forward ? Terms{kernel.places, kernel.weights, {}} : transposed(*this, kernel);
+  Terms terms{kernel.places, kernel.weights, {}};
+  const bool small = taps * kernel.places.shape[2] <= kSmallTable &&
+                     shape[axis] <= kSmallTable * kSmallTable / kernel.places.size();
+  if (!forward && small) launch(plan_listing(*this, kernel, terms));
+  if (!forward && !small) terms = transposed(*this, kernel);
+  const View input = side_by_side(*this, forward ? kernel.source : kernel.result, kernel);
   Axes order = memory_order(input);
   if (!is_dense(input, order)) std::sort(order.begin(), order.end());
   allocate(output, order);
@@ -130,16 +182,11 @@ bool GeneratedKernels::try_resample_weights(Resample& kernel) {
     terms.strides[rank] = view.strides[1];
     return terms;
   };
-  const auto of_lines = [](View view) {
-    view.shape.push_back(1);
-    view.strides.push_back(0);
-    return view;
-  };
   Launch gradient(kResampleWeights,
                   {{of_table(kernel.weights), Operand::Write},
                    {of_table(kernel.places), Operand::Read},
-                   {of_lines(kernel.result), Operand::Read},
-                   {of_lines(kernel.source), Operand::Read}},
+                   {with_one_more_axis(kernel.result), Operand::Read},
+                   {with_one_more_axis(kernel.source), Operand::Read}},
                   element_count(shape));
   gradient.operands[3].strides[axis] = 0;
   const Axes others = without(traversal_order(kernel.result), axis);

@@ -53,6 +53,11 @@ bool repays_transposing(const Fused& kernel) {
   int64_t read = 0, crossed = 0, reductions = count_of(kernel, Fused::Across);
   for (const Instruction& instruction : kernel.program.code)
     reductions += instruction.code == Instruction::Reduce;
+  // With only a result for each row, reductions that wait for the same ones share a pass.
+  if (count_of(kernel, Fused::Row) == int64_t(kernel.outputs.size())) {
+    const std::vector<int> levels = levels_of(kernel.program);
+    reductions = *std::max_element(levels.begin(), levels.end());
+  }
   for (const View& input : kernel.inputs) read += bytes_of(input);
   for (const std::vector<View>* views : {&kernel.inputs, &kernel.outputs}) {
     for (const View& view : *views) crossed += lies_across(view, kernel.axes) ? bytes_of(view) : 0;

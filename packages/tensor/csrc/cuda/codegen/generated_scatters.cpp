@@ -186,7 +186,8 @@ void GeneratedKernels::scatter_sorted(const Scatter& kernel) {
       if (along.back() * operand.vector_bytes % 16 != 0) operand.vector_bytes = 0;
     }
     Loop loop(shape, traversal_order(counter(shape, dense_strides(shape))), scatter.operands);
-    const int width = scatter.width_sharing(loop, {2, 4});
+    // Lanes of bytes share a register, and cannot be combined in place.
+    const int width = size_of(value) == 1 ? 1 : scatter.width_sharing(loop, {2, 4});
     const int unroll = std::min(2, scatter.unroll_for(width * size_of(value)));
     scatter.add_operands(loop, width);
     scatter.add_loop("Elements", loop);

@@ -12,6 +12,7 @@ constexpr int64_t kLargeSort = 1 << 19;
 constexpr int64_t kMostSelected = 64;
 // Below these, merging takes fewer launches than a radix sort, or fewer passes over memory.
 constexpr int64_t kRadixElements = 1 << 20, kRadixLength = 1 << 15;
+constexpr int64_t kLargeRadixSort = 1 << 23;
 constexpr int64_t kPartitionLength = 1 << 11;
 
 // A launch with the settings and arguments of device/keys.cuh.
@@ -82,32 +83,38 @@ bool GeneratedKernels::try_radix_sort(const ArgSort& kernel) {
   const bool ranged = !is_kind(dtype, kFloat);
   const int low_bits = dtype == DType::BFloat16 ? 16 : dtype == DType::Float16 ? 13 : 0;
   const int passes = low_bits ? ceil_div(32 - low_bits, 8) : size_of(dtype);
-  const int items = sort.long_keys ? 12 : 16;  // A tile must fit in 48 KB of shared memory.
-  const int64_t tile = items * kThreads;
-  const int64_t chunk = tile;
-  const int64_t chunks = ceil_div(sort.length, chunk);
+  const int64_t entry_bytes = sort.long_keys ? 12 : 8, counting_bytes = 11 << 10;
+  // Large tiles are written faster, if there are enough of them and two fit on a processor.
+  constexpr int64_t kMostItems = 32;
+  const bool large =
+      sort.elements >= kLargeRadixSort &&
+      2 * (kMostItems * kThreads * entry_bytes + counting_bytes) <= hardware_.shared_bytes;
+  const int64_t items = large ? kMostItems : 16, tiles = ceil_div(sort.length, items * kThreads);
+  const int64_t group = std::clamp<int64_t>(sort.lines * tiles / (16 * hardware_.processors), 1, 4);
+  const int64_t groups = ceil_div(tiles, group);
   sort.set("kItems", items);
   sort.set("kRanged", ranged);
   sort.set("kLowBits", low_bits);
-  sort.add({chunk, chunks});
+  sort.add({tiles, groups, group});
 
   std::vector<View> scratch;
   const auto add_scratch = [&](int64_t count, DType type) {
     sort.add({address_of(scratch.emplace_back(empty({count}, type)))});
   };
-  for (const DType type : {sort.long_keys ? DType::UInt64 : DType::UInt32, DType::Int32}) {
-    for (int pass = 0; pass < 2; ++pass) add_scratch(pass + 1 < passes ? sort.elements : 1, type);
-  }
-  add_scratch(sort.lines * kDigits * chunks, DType::Int32);
+  for (int pass : {0, 1}) add_scratch(pass + 1 < passes ? sort.elements : 1, DType::Int64);
+  for (int i = 0; i < 2; ++i) add_scratch(sort.long_keys ? sort.elements : 1, DType::Int32);
+  add_scratch(sort.lines * tiles * kDigits, DType::Int32);
+  add_scratch(sort.lines * kDigits * groups, DType::Int32);
   add_scratch(sort.lines * kDigits, DType::Int32);
   add_scratch(2, DType::UInt64);
 
   const auto run_phase = [&](Phase phase, int pass) {
     Launch step = sort;
     step.set("kPhase", phase);
-    step.set("kResident", phase == kDeal ? 3 : 4);
+    step.set("kResident", large ? 2 : phase == kDeal ? 3 : 4);
     step.add({passes, pass});
-    step.blocks = sort.lines * (phase == kSum ? kDigits : chunks);
+    step.blocks = sort.lines * (phase == kSum ? kDigits : phase == kDeal ? tiles : groups);
+    if (phase == kDeal) step.shared_bytes = items * kThreads * entry_bytes;
     launch(step);
   };
   if (ranged) {

@@ -31,6 +31,7 @@ const KernelTemplate kMap{"map", text_of_map}, kSweep{"sweep", text_of_sweep},
     kScatterLines{"scatter_lines", text_of_scatter_lines},
     kIntegerProduct{"integer_product", text_of_integer_product},
     kTranspose{"transpose", text_of_transpose}, kResample{"resample", text_of_resample},
+    kResampleTerms{"resample_terms", text_of_resample_terms},
     kResampleWeights{"resample_weights", text_of_resample_weights},
     kDepthwise{"depthwise", text_of_depthwise},
     kShortAttention{"short_attention", text_of_short_attention},
@@ -74,7 +75,8 @@ std::string source_of(const Launch& launch) {
   const auto is_for = [&](auto&... kernels) { return ((&launch.kernel == &kernels) || ...); };
   if (is_for(kRows, kLongRows)) text += text_of_teams;
   if (is_for(kSort, kRadix, kPartition, kSelect)) text += text_of_keys;
-  if (is_for(kRadix, kPartition, kSelect, kScatterLines)) text += text_of_warps;
+  if (is_for(kRadix, kPartition, kSelect, kScatterLines, kIntegerProduct, kResampleTerms))
+    text += text_of_warps;
   if (is_for(kScatterLines)) text += text_of_totals;
   if (is_for(kRuns, kScatter)) text += text_of_run;
   if (is_for(kShortAttention, kTiledAttention)) text += text_of_tensor_cores;

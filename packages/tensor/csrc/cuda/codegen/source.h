@@ -9,8 +9,8 @@ namespace frazil::tensor::cuda {
 
 extern const KernelTemplate kMap, kSweep, kRows, kLongRows, kScan, kSort, kGather, kScatter, kRadix,
     kPartition, kSelect, kRuns, kScatterLines, kIntegerProduct, kTranspose, kResample,
-    kResampleWeights, kRestore, kSearch, kTally, kDepthwise, kShortAttention, kTiledAttention,
-    kBiasTiles;
+    kResampleTerms, kResampleWeights, kRestore, kSearch, kTally, kDepthwise, kShortAttention,
+    kTiledAttention, kBiasTiles;
 
 // The dtype's type in device code. Those that C++ lacks are defined in device/numbers.cuh.
 const char* type_name(DType dtype);

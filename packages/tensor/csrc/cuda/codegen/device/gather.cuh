@@ -39,8 +39,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) gather(const __grid_const
   for (int u = 0; u < kUnroll; ++u) {
     if (!is_valid(u)) {
       *p.fault = {given[u], p.extent};
-#pragma unroll
-      for (Element& value : values[u].lane) memset(&value, int(p.filler), sizeof value);
+      memset(values + u, int(p.filler), sizeof values[u]);
     }
     if (start(u) < count) p.operands.store<0>(at[u], values[u]);
   }

@@ -4,7 +4,8 @@ template <class T>
 constexpr bool kIsPaired = kSame<T, Float16> || kSame<T, BFloat16>;
 
 // Lanes are set in ascending order.
-template <class T, int W, bool Paired = (kIsPaired<T> && W > 1)>
+template <class T, int W, bool Paired = (kIsPaired<T> && W > 1),
+          bool Packed = (sizeof(T) == 1 && W >= 4)>
 struct alignas(W * sizeof(T) < 16 ? W * sizeof(T) : 16) Lanes {
   T lane[W];
 
@@ -14,12 +15,23 @@ struct alignas(W * sizeof(T) < 16 ? W * sizeof(T) : 16) Lanes {
 
 // 16-bit floats stay two to a register, so that one instruction widens either.
 template <class T, int W>
-struct alignas(2 * W) Lanes<T, W, true> {
+struct alignas(2 * W) Lanes<T, W, true, false> {
   unsigned pair[W / 2];
 
   T operator[](int i) const { return {(unsigned short)(pair[i / 2] >> (i % 2 * 16))}; }
   void set(int i, T value) {
     pair[i / 2] = i % 2 ? pair[i / 2] | unsigned(value.bits) << 16 : value.bits;
+  }
+};
+
+// Bytes stay four to a register.
+template <class T, int W>
+struct alignas(W) Lanes<T, W, false, true> {
+  unsigned word[W / 4];
+
+  T operator[](int i) const { return T(word[i / 4] >> i % 4 * 8 & 255); }
+  void set(int i, T value) {
+    word[i / 4] = (i % 4 ? word[i / 4] : 0) | unsigned((unsigned char)value) << i % 4 * 8;
   }
 };
 

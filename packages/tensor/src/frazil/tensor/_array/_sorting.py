@@ -31,6 +31,8 @@ from ._manipulation import concat, flatten, reshape
 from ._nonzero import concrete_size, flat_nonzero
 from ._reductions import cumulative_sum, diff
 
+_MANY = 1 << 14  # Elements whose sort takes longer than finding their range.
+
 _sort_docs = shared_docs("""
     The sort is stable, and NaN counts as largest. Complex numbers are ordered by their real parts,
     and then by their imaginary parts.
@@ -204,6 +206,20 @@ def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return order, ordered, concat([first, ordered[1:] != ordered[:-1]])
 
 
+def _counted(x: Tensor) -> UniqueCounts | None:
+    """Many integers from a range no longer than themselves are counted, which needs no sort."""
+    if x.dtype.kind not in "iu" or x.size < _MANY or x._abstract:
+        return None
+    least = x.min()
+    span = int(x.max()) - int(least) + 1
+    if span > x.size:
+        return None
+    start = astype(least, int64)  # Where uint64 wraps round, the distances stay right.
+    counts = _tally("unique", flatten(astype(x, int64) - start), span, None)
+    found = flat_nonzero("unique", counts)
+    return UniqueCounts(astype(found + start, x.dtype), take(counts, found))
+
+
 def _unsorted(order: Tensor, values: Tensor) -> Tensor:
     return zeros(order.shape, dtype=values.dtype, device=order.device).at[order].set(values)
 
@@ -231,7 +247,7 @@ def unique_counts(x: Tensor, /) -> UniqueCounts:
     Returns:
         A named tuple of the sorted `values` and their `counts`.
     """
-    found = unique_all(x)
+    found = _counted(x) or unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
@@ -253,6 +269,8 @@ def unique_values(x: Tensor, /) -> Tensor:
     Returns:
         A sorted vector.
     """
+    if counted := _counted(x):
+        return counted.values
     _, ordered, fresh = _runs(x)
     return take(ordered, flat_nonzero("unique", fresh))
 
