@@ -5,7 +5,7 @@ from typing import Any
 from ... import _native, fft, linalg
 from ..._arguments import normalize_axis
 from ..._array import _elementwise as E
-from ..._array._dtypes import widen
+from ..._array._dtypes import float64, widen
 from ..._array._manipulation import stack
 from ..._native import Tensor
 from .registry import op, scalar
@@ -16,10 +16,12 @@ op("Det")(lambda x: linalg.det(widen(x)).astype(x.dtype))
 @op("DFT", host="length axis")
 def dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int, onesided: int) -> Tensor:
     axis = normalize_axis("DFT", -2 if axis is None else scalar(axis), x.ndim)
-    n, real = scalar(length), widen(x)[..., 0]
+    # The standard's own cases allow less error than a float32 transform has.
+    wide = x.astype(float64) if x.device.type == "cpu" else widen(x)
+    n, real = scalar(length), wide[..., 0]
     if not x.shape[axis] and not n:
         return _native.full((*real.shape, 1 if onesided and inverse else 2), 0, x.dtype, x.device)
-    signal = _native.make_complex(real, widen(x)[..., 1] if x.shape[-1] == 2 else 0.0)
+    signal = _native.make_complex(real, wide[..., 1] if x.shape[-1] == 2 else 0.0)
     if onesided and inverse:
         return fft.irfft(signal, n=n, axis=axis)[..., None].astype(x.dtype)
     if onesided and x.shape[-1] == 2:
